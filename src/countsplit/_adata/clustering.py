@@ -10,8 +10,11 @@ from anndata import AnnData
 
 from countsplit._adata.folds import ORIGIN_KEY, clean_fold, fold_rows
 from countsplit._adata.origin import find_origin
-from countsplit._adata.read import read_labels
+from countsplit._adata.read import as_names, read_labels
 from countsplit._core.clustering import Recipe
+
+# No batches, or one or more columns of `obs`.
+BatchKey = str | Sequence[str] | None
 
 
 def is_function(method: Any) -> bool:
@@ -27,30 +30,32 @@ def is_function(method: Any) -> bool:
     return True
 
 
-def read_batches(adata: AnnData, batch_key: str | None) -> np.ndarray | None:
-    """Return each cell's batch, if there are batches."""
-    if batch_key is None:
-        return None
+def batch_columns(batch_key: BatchKey) -> list[str]:
+    """Return the columns that `batch_key` names, in a form that can be saved."""
+    return [] if batch_key is None else list(dict.fromkeys(as_names(batch_key)))
+
+
+def read_batches(adata: AnnData, batch_key: BatchKey) -> np.ndarray | None:
+    """Return batch numbers as cells by columns, if there are batches."""
+    keys = batch_columns(batch_key)
     # Labels from an earlier split would carry test counts into the result.
-    if ORIGIN_KEY in adata.obsm:
-        find_origin(adata, batch_key)
-    return read_labels(adata, batch_key, complete=True)[0]
+    for key in keys if ORIGIN_KEY in adata.obsm else ():
+        find_origin(adata, key)
+    return np.column_stack([read_labels(adata, key, complete=True)[0] for key in keys]) if keys else None
 
 
-def embed_fold(
-    adata: AnnData, fold: str | Sequence[str], recipe: Recipe, batch_key: str | None
-) -> np.ndarray:
+def embed_fold(adata: AnnData, fold: str | Sequence[str], recipe: Recipe, batch_key: BatchKey) -> np.ndarray:
     """Embed the cells from one fold alone."""
     batches = read_batches(adata, batch_key)
     return recipe.embed(fold_rows(adata, fold), batches)
 
 
 def call_on_fold(
-    adata: AnnData, fold: str | Sequence[str], function: Callable[[AnnData], Any], batch_key: str | None
+    adata: AnnData, fold: str | Sequence[str], function: Callable[[AnnData], Any], batch_key: BatchKey
 ) -> pd.Series:
     """Return one value per cell from a user's function, which sees nothing but the fold."""
     read_batches(adata, batch_key)
-    values = function(clean_fold(adata, fold, () if batch_key is None else batch_key))
+    values = function(clean_fold(adata, fold, batch_columns(batch_key)))
     if np.shape(values) != (adata.n_obs,):
         raise ValueError(
             f"The function must return one value per cell ({adata.n_obs}), not shape {np.shape(values)}."
@@ -73,7 +78,7 @@ def as_categorical(codes: np.ndarray) -> pd.Categorical:
 
 
 def cluster_fold(
-    adata: AnnData, fold: str | Sequence[str], recipe: Recipe, batch_key: str | None
+    adata: AnnData, fold: str | Sequence[str], recipe: Recipe, batch_key: BatchKey
 ) -> tuple[pd.Categorical, np.ndarray | None]:
     """Return labels, and the embedding if they were made from ours."""
     if is_function(recipe.method):
@@ -87,14 +92,18 @@ def cluster_fold(
     return as_categorical(recipe.label(points)), points
 
 
-def describe(recipe: Recipe, batch_key: str | None) -> dict[str, Any]:
+def describe(recipe: Recipe, batch_key: BatchKey) -> dict[str, Any]:
     """Return the recipe in a form that can be saved; a user's clusterer or function cannot."""
     settings = {field.name: getattr(recipe, field.name) for field in fields(recipe)}
     method = recipe.method if isinstance(recipe.method, str) else "custom"
-    return settings | {"method": method, "seed": str(recipe.seed), "batch_key": batch_key}
+    return settings | {
+        "method": method,
+        "seed": str(recipe.seed),
+        "batch_key": batch_columns(batch_key) or None,
+    }
 
 
-def recorded_recipe(origin: Mapping[str, Any] | None, clusterer: Any = None) -> tuple[Recipe, str | None]:
+def recorded_recipe(origin: Mapping[str, Any] | None, clusterer: Any = None) -> tuple[Recipe, BatchKey]:
     """Return the recipe and batch key behind a derived column, with `clusterer` in place of its method."""
     saved = {} if origin is None or origin["kind"] != "labels" else origin["recipe"]
     settings = {field.name: saved[field.name] for field in fields(Recipe) if field.name in saved}

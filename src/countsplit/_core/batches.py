@@ -4,6 +4,7 @@ import numpy as np
 
 from countsplit._core.arithmetic import group_sums
 from countsplit._core.kmeans import kmeans
+from countsplit._core.strata import distinct_rows
 
 _N_ROUNDS = 4
 # Cells' worth of belief that a state shifts like its batch as a whole.
@@ -12,6 +13,7 @@ _PRIOR_CELLS = 5.0
 
 def align_batches(points: np.ndarray, batches: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Subtract each batch's shift, measured within cell states so that batches may differ in composition."""
+    batches = distinct_rows(batches)
     n_batches = batches.max() + 1
     n_states = int(np.clip(len(points) // (40 * n_batches), 1, 16))
     aligned = points - _shifts(points, batches, np.zeros_like(batches), 1)[1]

@@ -2,7 +2,7 @@ from typing import Any
 
 from anndata import AnnData
 
-from countsplit._adata.clustering import cluster_fold, describe, embed_fold
+from countsplit._adata.clustering import BatchKey, cluster_fold, describe, embed_fold
 from countsplit._adata.origin import store_derived
 from countsplit._adata.store import check_key, require_writable
 from countsplit._core.clustering import Recipe
@@ -17,7 +17,7 @@ def cluster(
     method: Any = "leiden",
     resolution: float = 1.0,
     n_clusters: int | None = None,
-    batch_key: str | None = None,
+    batch_key: BatchKey = None,
     n_pcs: int = 30,
     n_top_genes: int = 2000,
     n_neighbors: int = 20,
@@ -43,7 +43,7 @@ def cluster(
     n_clusters
         For k-means.
     batch_key
-        A column of ``obs`` whose shifts are removed from the components.
+        One or more columns of ``obs`` whose shifts are removed from the components.
     n_pcs, n_top_genes, n_neighbors
         Numbers of components, variable genes and neighbours.
     umap

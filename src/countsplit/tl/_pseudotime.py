@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from countsplit._adata.clustering import call_on_fold, embed_fold
+from countsplit._adata.clustering import BatchKey, call_on_fold, embed_fold
 from countsplit._adata.origin import store_derived
 from countsplit._adata.store import check_key, require_writable
 from countsplit._core.clustering import Recipe
@@ -22,7 +22,7 @@ def pseudotime(
     *,
     method: Literal["pca", "dpt"] | Callable[[AnnData], Any] = "pca",
     root: str | int | None = None,
-    batch_key: str | None = None,
+    batch_key: BatchKey = None,
     n_pcs: int = 30,
     n_top_genes: int = 2000,
     n_neighbors: int = 20,
@@ -43,7 +43,7 @@ def pseudotime(
         Name or position of an early cell. Choose it from prior knowledge or from train. By default, time
         starts at one end of the first component.
     batch_key
-        A column of ``obs`` whose shifts are removed from the components.
+        One or more columns of ``obs`` whose shifts are removed from the components.
     n_pcs, n_top_genes, n_neighbors
         Numbers of components, variable genes and neighbours.
     key_added

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from countsplit._adata.clustering import read_batches
+from countsplit._adata.clustering import BatchKey, batch_columns, read_batches
 from countsplit._adata.folds import fold_rows, read_split
 from countsplit._adata.origin import require_train_origin, store_derived
 from countsplit._adata.read import read_clusters
@@ -14,6 +14,7 @@ from countsplit._core.checks import check_rate
 from countsplit._core.clustering import Recipe
 from countsplit._core.seeds import Rng, as_seed, generator
 from countsplit._core.selection.merging import Comparison, Members, load_groups, merge_groups
+from countsplit._core.strata import distinct_rows
 from countsplit._parallel import threads
 
 
@@ -23,7 +24,7 @@ def refine(
     *,
     require: Literal["different", "discrete"] = "different",
     alpha: float = 0.05,
-    batch_key: str | None = None,
+    batch_key: BatchKey = None,
     assume_independent: bool = False,
     key_added: str | None = None,
     rng: Rng = 0,
@@ -46,7 +47,7 @@ def refine(
     alpha
         The family-wise error rate: the chance of keeping any distinction that is not there.
     batch_key
-        A column of ``obs``; groups are compared within its batches. By default, that of the clustering.
+        Columns of ``obs``; groups are compared within their batches. By default, that of the clustering.
     assume_independent
         Accept labels that were known in advance, or fitted on ``cs.get.fold(adata, "train")``.
     key_added
@@ -89,9 +90,9 @@ def refine(
     codes, names = read_clusters(adata, groupby)
     split = read_split(adata)
     recipe = dict(origin["recipe"]) if origin and origin["kind"] == "labels" else {"method": "custom"}
-    batch_key = recipe.get("batch_key") if batch_key is None else batch_key
+    batch_key = batch_columns(recipe.get("batch_key") if batch_key is None else batch_key)
     batches = read_batches(adata, batch_key)
-    batches = np.zeros_like(codes) if batches is None else batches
+    batches = np.zeros_like(codes) if batches is None else distinct_rows(batches)
     n_genes, sampler = max(int(recipe.get("n_top_genes", 0)), Recipe.n_top_genes), generator(as_seed(rng), 4)
 
     with threads(n_jobs):
@@ -107,7 +108,7 @@ def refine(
     for place, members in enumerate(groups):
         group_of[list(members)] = place
     labels = pd.Categorical.from_codes(np.where(codes < 0, -1, group_of[codes]), list(map(name_of, groups)))
-    settings = {"require": require, "alpha": alpha} | ({} if batch_key is None else {"batch_key": batch_key})
+    settings = {"require": require, "alpha": alpha} | ({"batch_key": batch_key} if batch_key else {})
     result = {
         "merges": _table(merges, name_of).assign(merged=_text([name_of(m.first + m.second) for m in merges])),
         "distinctions": _table(kept, name_of),

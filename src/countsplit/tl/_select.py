@@ -6,7 +6,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from countsplit._adata.clustering import read_batches
+from countsplit._adata.clustering import BatchKey, batch_columns, read_batches
 from countsplit._adata.rethinning import counts_to_explore
 from countsplit._adata.store import check_key, require_writable, store
 from countsplit._core.clustering import Recipe
@@ -37,7 +37,7 @@ def select(
     n_folds: int | None = None,
     layer: str | None = None,
     theta: ArrayLike | str | None = None,
-    batch_key: str | None = None,
+    batch_key: BatchKey = None,
     n_pcs: int = 30,
     n_top_genes: int = 2000,
     n_neighbors: int = 20,
@@ -172,11 +172,11 @@ def _shares(over: Any, criterion: str, epsilon: float | None, n_folds: int) -> n
     return fold_shares(epsilon, n_folds)
 
 
-def _on_clean_copy(adata: AnnData, function: Callable[[AnnData, Any], Any], batch_key: str | None) -> Fit:
+def _on_clean_copy(adata: AnnData, function: Callable[[AnnData, Any], Any], batch_key: BatchKey) -> Fit:
     """Give a user's function nothing but the fold, and check what it returns."""
 
     def fit(matrix: Any, value: Any) -> np.ndarray:
-        obs = adata.obs[[] if batch_key is None else [batch_key]].copy()
+        obs = adata.obs[batch_columns(batch_key)].copy()
         result = function(AnnData(matrix.copy(), obs=obs, var=adata.var[[]].copy()), value)
         if np.shape(result) == (adata.n_obs,):
             if isinstance(result, pd.Series) and adata.obs_names.is_unique:

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from countsplit._adata.clustering import cluster_fold, describe, recorded_recipe
+from countsplit._adata.clustering import batch_columns, cluster_fold, describe, recorded_recipe
 from countsplit._adata.folds import read_split
 from countsplit._adata.origin import find_origin, store_derived
 from countsplit._adata.read import as_names, read_clusters, read_covariates, read_labels
@@ -107,7 +107,7 @@ def stability(
         raise ValueError(
             f"{fitted} come from the train layer, which overlaps every new test fold. Drop them."
         )
-    needed = {batch_key, refinement.get("batch_key"), *covariates}
+    needed = {*batch_columns(batch_key), *batch_columns(refinement.get("batch_key")), *covariates}
     current, seeds = read_split(adata), generator(as_seed(rng), 5).integers(2**63, size=n_repeats)
     theta = "theta" if current.model == "nb" else None
     shares = [current.share_of("train"), current.share_of("test")]
