@@ -143,7 +143,7 @@ def draw_qq(plotted, path):
 
 
 def random_groups(name, seed):
-    """Split once; return 20 runs for each group size, as disjoint random groups each against the rest."""
+    """Split once; return 20 tables for each group size, of up to 10 random groups each against the rest."""
     adata, rng = ad.AnnData(real_counts(name)), np.random.default_rng(seed)
     cs.pp.split(adata, rng=seed)
     runs = {}
@@ -157,7 +157,7 @@ def random_groups(name, seed):
         while len(runs[label]) < 20:
             adata.obs["random"] = np.minimum(rng.permutation(adata.n_obs) // size, n_groups)
             cs.tl.rank_genes_groups(adata, "random", groups=range(n_groups), assume_independent=True)
-            runs[label] += [null_pvalues(adata, cs.get.results(adata, groups=g)) for g in range(n_groups)]
+            runs[label].append(null_pvalues(adata, cs.get.results(adata)))
     runs["spline"] = []
     for _ in range(5):
         adata.obs["random"] = rng.normal(size=adata.n_obs)

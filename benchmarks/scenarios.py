@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import anndata as ad
 import numpy as np
-from scipy import sparse, stats
+from scipy import sparse
 
 import countsplit as cs
+from countsplit._core.adjustment import adjust_pvalues
 
 
 def noise(rng, n_cells, n_genes, log_mean=0.0, law="nb", depth=1.0, theta=None):
@@ -91,22 +93,36 @@ METHODS = {
 }
 
 
+class Run(NamedTuple):
+    """What one table says about the null genes."""
+
+    common: np.ndarray  # p-values of genes with 20 test counts or more
+    rare: np.ndarray
+    discovery: bool
+
+
 def null_pvalues(adata, results):
-    """Return the p-values of null genes with 20 test counts or more, and of the rarer ones."""
+    """Read the user's table. If some genes are true markers, adjust the others again without them."""
     totals = np.asarray(adata.layers["test"].sum(axis=0)).ravel()
     null = ~adata.var["marker"].to_numpy() if "marker" in adata.var else np.ones(adata.n_vars, bool)
     genes, pvalues = adata.var_names.get_indexer(results["names"]), results["pvals"].to_numpy()
-    return pvalues[(null & (totals >= 20))[genes]], pvalues[(null & (totals > 0) & (totals < 20))[genes]]
+    adjusted = results["pvals_adj"]
+    if not null.all():
+        adjusted = adjust_pvalues(pvalues[null[genes]].reshape(-1, null.sum()))
+    # Two groups against each other give every p-value twice.
+    first = results["group"].to_numpy() == results["group"].iloc[0]
+    counted = null[genes] & (first | (results["group"].nunique() > 2))
+    common, rare = (pvalues[counted & kind[genes]] for kind in (totals >= 20, (totals > 0) & (totals < 20)))
+    return Run(common, rare, bool(adjusted.min() < 0.05))
 
 
 def cut(adata, guard, n_clusters=2, batch_key=None):
     """Cluster by k-means, or by Leiden if `n_clusters` is None, and test each cluster against the rest."""
     method = "leiden" if n_clusters is None else "kmeans"
     cs.tl.cluster(adata, method=method, n_clusters=n_clusters, batch_key=batch_key)
-    groups = "all" if adata.obs["train_cluster"].nunique() > 2 else "1"
-    cs.tl.rank_genes_groups(
-        adata, "train_cluster", groups=groups, covariates=batch_key or (), leak_guard=guard
-    )
+    if adata.obs["train_cluster"].nunique() == 1:
+        return Run(np.empty(0), np.empty(0), discovery=False)
+    cs.tl.rank_genes_groups(adata, "train_cluster", covariates=batch_key or (), leak_guard=guard)
     return null_pvalues(adata, cs.get.results(adata))
 
 
@@ -117,9 +133,7 @@ def cut_one_type(adata, guard):
 
 
 def given_groups(adata, guard, covariates=()):
-    cs.tl.rank_genes_groups(
-        adata, "group", groups="first", covariates=covariates, assume_independent=True, leak_guard=guard
-    )
+    cs.tl.rank_genes_groups(adata, "group", covariates=covariates, assume_independent=True, leak_guard=guard)
     return null_pvalues(adata, cs.get.results(adata))
 
 
@@ -172,10 +186,8 @@ class Tally:
 
     @property
     def n_discoveries(self):
-        """The number of runs with any Benjamini-Hochberg discovery at 0.05."""
-        return sum(
-            len(common) and stats.false_discovery_control(common).min() < 0.05 for common, _ in self.runs
-        )
+        """The number of runs with any adjusted p-value below 0.05."""
+        return sum(run.discovery for run in self.runs)
 
 
 def _noise(*args, **options):
@@ -202,6 +214,7 @@ SCENARIOS = {
     "noise, 20,000 cells, 40 genes, shallow": Scenario(_noise(20_000, 40, -1)),
     "Poisson noise, 2,000 cells, 40 genes, deep": Scenario(_noise(2000, 40, 3, theta=1e9), n_runs=400),
     "noise, 1,500 cells, 500 genes": Scenario(_noise(1500, 500)),
+    "noise, 1,500 cells, 800 genes, Leiden": Scenario(_noise(1500, 800), leiden),
     "noise, 1,000 cells, 500 genes, deep, Leiden": Scenario(_noise(1000, 500, 3), leiden),
     "noise, 200 cells, 20,000 genes, Leiden": Scenario(_types(200, 20_000, n_types=1, depth=5000), leiden),
     "noise, 20,000 cells, 20,000 genes, Leiden": Scenario(

@@ -12,6 +12,7 @@ import countsplit as cs
 QUICK = {
     "noise, 200 cells, 40 genes, shallow": 40,
     "noise, 500 cells, 40 genes, deep": 40,
+    "noise, 1,500 cells, 800 genes, Leiden": 12,
     "noise, 1,000 cells, 500 genes, deep, Leiden": 4,
     "the same, theta differing by type": 10,
     "the same, a type of 2%": 8,
@@ -31,14 +32,14 @@ QUICK = {
 
 
 def assert_calibrated(tally):
-    n_tests = sum(len(common) for common, _ in tally.runs)
+    n_tests = sum(len(run.common) for run in tally.runs)
 
     def bound(rate, tail):
         return stats.binom.ppf(tail, n_tests, rate) / n_tests
 
     assert bound(0.03, 0.005) <= tally.share_below(0.05) <= bound(0.06, 0.995)
     assert tally.share_below(0.001) <= bound(0.0015, 0.995)
-    assert tally.n_discoveries <= stats.binom.ppf(0.995, len(tally.runs), 0.1)
+    assert tally.n_discoveries <= stats.binom.ppf(0.995, len(tally.runs), 0.05)
 
 
 @pytest.mark.parametrize(("name", "n_runs"), QUICK.items())
@@ -86,5 +87,5 @@ def test_random_labels_on_pbmc3k(real_data, size):
     for seed in range(2):
         adata.obs["random"] = np.minimum(np.random.default_rng(seed).permutation(adata.n_obs) // size, 10)
         cs.tl.rank_genes_groups(adata, "random", groups=range(10), assume_independent=True)
-        tally.runs += [null_pvalues(adata, cs.get.results(adata, groups=group)) for group in range(10)]
+        tally.runs.append(null_pvalues(adata, cs.get.results(adata)))
     assert_calibrated(tally)

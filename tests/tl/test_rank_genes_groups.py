@@ -49,7 +49,7 @@ def test_finds_the_true_markers_with_their_fold_changes(split):
 
 
 def test_adjustment_agrees_with_statsmodels(clustered):
-    within, jointly = table_of(clustered), table_of(clustered, adjust="all")
+    within, jointly = table_of(clustered, adjust="group"), table_of(clustered, adjust="all")
     np.testing.assert_allclose(jointly["pvals_adj"], multipletests(jointly["pvals"], method="fdr_bh")[1])
     for _, part in within.groupby("group"):
         np.testing.assert_allclose(part["pvals_adj"], multipletests(part["pvals"], method="fdr_bh")[1])
@@ -77,8 +77,9 @@ def test_same_for_every_container(container, dense, clustered):
     pd.testing.assert_frame_equal(table_of(clustered), expected)
 
 
-def test_choosing_groups_changes_no_result(clustered):
-    pd.testing.assert_frame_equal(table_of(clustered, groups=[2, "0"]), table_of(clustered).loc[["0", "2"]])
+def test_choosing_groups_changes_only_the_adjustment(clustered):
+    some, every = (table_of(clustered, groups=g).drop(columns="pvals_adj") for g in ([2, "0"], "all"))
+    pd.testing.assert_frame_equal(some, every.loc[["0", "2"]])
 
 
 def test_swapping_the_reference_flips_the_sign(clustered):

@@ -1,12 +1,13 @@
 """Test results, in the layout of scanpy's `rank_genes_groups`."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from countsplit._core.adjustment import Adjustment, adjust_pvalues
 from countsplit._core.glm import Estimates
 from countsplit._parallel import thread_map
 
@@ -15,39 +16,22 @@ COLUMNS = ("names", "scores", "logfoldchanges", "ci_low", "ci_high", "pvals", "p
 # The false discovery rate at which plots and the report call a gene significant.
 FDR = 0.05
 
-Adjustment = Literal["group", "all"]
-
-
-def check_adjustment(adjust: str) -> None:
-    """Refuse an unknown scope before the work starts."""
-    if adjust not in ("group", "all"):
-        raise ValueError(f"adjust must be 'group' or 'all', not {adjust!r}.")
-
-
-def _benjamini_hochberg(pvalues: np.ndarray) -> np.ndarray:
-    from scipy.stats import false_discovery_control
-
-    return false_discovery_control(pvalues, axis=None).reshape(pvalues.shape)
-
 
 def pack_results(
     adata: AnnData, results: Mapping[str, Estimates], adjust: Adjustment, params: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Return one structured array per column, with a field per comparison, sorted by falling score."""
     names = adata.var_names.to_numpy(object)
-    jointly = (
-        _benjamini_hochberg(np.array([r.pvalues for r in results.values()])) if adjust == "all" else None
-    )
+    adjusted = adjust_pvalues(np.array([result.pvalues for result in results.values()]), adjust)
 
     def columns(item: tuple[int, Estimates]) -> list[np.ndarray]:
         place, result = item
         order = np.argsort(-result.scores, kind="stable")
         fold_change, margin = result.effects / np.log(2), result.critical * result.errors / np.log(2)
-        adjusted = _benjamini_hochberg(result.pvalues) if jointly is None else jointly[place]
         interval = (fold_change, fold_change - margin, fold_change + margin)
         return [
             part[order]
-            for part in (names, result.scores, *interval, result.pvalues, adjusted, result.unbounded)
+            for part in (names, result.scores, *interval, result.pvalues, adjusted[place], result.unbounded)
         ]
 
     by_column = zip(*thread_map(columns, list(enumerate(results.values()))), strict=True)

@@ -34,7 +34,7 @@ def results(
     ``logfoldchanges``, ``ci_low``, ``ci_high``
         The log2 fold change and its 95% interval.
     ``pvals``, ``pvals_adj``
-        The two-sided p-value, and its Benjamini-Hochberg adjustment.
+        The two-sided p-value, and its adjustment by the test's ``adjust``.
     ``unbounded``
         One side has no counts. The fold change is then a finite stand-in, as if it had half a count.
 

@@ -8,9 +8,10 @@ from countsplit._adata.formula import Design, read_design
 from countsplit._adata.held_out import SizeFactors, describe_test, read_held_out
 from countsplit._adata.origin import find_origin, require_train_origin
 from countsplit._adata.read import as_names
-from countsplit._adata.results import Adjustment, check_adjustment, pack_results
+from countsplit._adata.results import pack_results
 from countsplit._adata.samples import read_samples
 from countsplit._adata.store import check_key, require_writable, store
+from countsplit._core.adjustment import Adjustment, check_adjustment
 from countsplit._core.glm import fit_and_test
 from countsplit._core.replicates import Pseudobulk, across_samples, cell_bins, plan_comparison
 from countsplit._parallel import threads
@@ -25,7 +26,7 @@ def glm(
     sample_key: str | None = None,
     assume_independent: bool = False,
     size_factors: SizeFactors = True,
-    adjust: Adjustment = "group",
+    adjust: Adjustment = "two_stage",
     leak_guard: bool = True,
     key_added: str = "glm",
     n_jobs: int | None = None,

@@ -8,9 +8,10 @@ from anndata import AnnData
 from countsplit._adata.held_out import SizeFactors, describe_test, read_held_out
 from countsplit._adata.origin import find_origin, require_train_origin
 from countsplit._adata.read import as_names, read_covariates, read_labels, require_two_groups
-from countsplit._adata.results import Adjustment, check_adjustment, pack_results
+from countsplit._adata.results import pack_results
 from countsplit._adata.samples import read_samples
 from countsplit._adata.store import check_key, require_writable, store
+from countsplit._core.adjustment import Adjustment, check_adjustment
 from countsplit._core.design import require_full_rank
 from countsplit._core.glm import each_against_rest, fit_and_test
 from countsplit._core.glm.composition import align_groups
@@ -28,7 +29,7 @@ def rank_genes_groups(
     sample_key: str | None = None,
     assume_independent: bool = False,
     size_factors: SizeFactors = True,
-    adjust: Adjustment = "group",
+    adjust: Adjustment = "two_stage",
     leak_guard: bool = True,
     key_added: str = "rank_genes_groups",
     n_jobs: int | None = None,
@@ -62,7 +63,9 @@ def rank_genes_groups(
         ``True`` estimates them from the test layer, and ``False`` turns them off. Or give a column of
         ``obs``, or one value per cell.
     adjust
-        Control the false discovery rate within each ``"group"``, or over ``"all"`` groups together.
+        How to control the false discovery rate. ``"two_stage"`` first selects the groups that have any
+        difference, and then genes within them, so it holds for the whole table and for each group.
+        Benjamini-Hochberg runs within each ``"group"``, or over ``"all"`` groups together.
     leak_guard
         Discount a difference that a remaining covariance between the folds could carry over from train.
     key_added

@@ -11,6 +11,7 @@ from countsplit._adata.origin import find_origin, store_derived
 from countsplit._adata.read import as_names, read_clusters, read_covariates, read_labels
 from countsplit._adata.rethinning import unsplit_copy
 from countsplit._adata.store import check_key, require_writable, store
+from countsplit._core.adjustment import adjust_pvalues
 from countsplit._core.checks import check_count, check_rate
 from countsplit._core.seeds import Rng, as_seed, generator
 from countsplit._core.selection.repeats import RECOVERED, Match, combine_scores, match_clusters
@@ -168,8 +169,6 @@ def _test_partners(scratch: AnnData, match: Match, covariates: list[str]) -> np.
 def _marker_table(
     tests: list[np.ndarray], n_clusters: np.ndarray, names: list[str], genes: pd.Index, fdr: float
 ) -> pd.DataFrame:
-    from scipy.stats import false_discovery_control
-
     def summarise(cluster: int) -> pd.DataFrame:
         scores, effects, adjusted = np.stack([test[:, cluster] for test in tests], axis=1).astype(float)
         recovered = ~np.isnan(scores).all(axis=1)
@@ -179,10 +178,10 @@ def _marker_table(
             "frequency": ((adjusted <= fdr) & (scores * signs > 0)).mean(axis=0),
             "logfoldchanges": np.median(effects[recovered], axis=0) if recovered.any() else np.nan,
             "pvals": pvalues,
-            "pvals_adj": false_discovery_control(pvalues),
         }
         return pd.DataFrame(table).iloc[np.argsort(-np.nan_to_num(scores).sum(axis=0), kind="stable")]
 
     table = pd.concat(map(summarise, range(len(names))), ignore_index=True).astype({"names": "category"})
+    table["pvals_adj"] = adjust_pvalues(table["pvals"].to_numpy().reshape(len(names), -1)).ravel()
     table.insert(0, "group", pd.Categorical.from_codes(np.repeat(np.arange(len(names)), len(genes)), names))
     return table
