@@ -26,7 +26,9 @@ def test_bh_matches_statsmodels():
 def test_error_rates(method, runs, least_power):
     rng, outcomes = np.random.default_rng(0), []
     for _ in range(runs):
-        result = fission.multiple_testing(rng.normal(MEAN), sigma=1, method=method, covariates=GRID, fdr=0.2)
+        result = fission.multiple_testing(
+            rng.normal(MEAN), sigma=1, method=method, covariates=GRID, fdr=0.2, rng=0
+        )
         found = MEAN[result.rejected]
         outcomes.append(
             [np.mean(found == 0), np.sum(found > 0), (result.estimate - found.mean()) / result.se]
@@ -61,13 +63,37 @@ def test_other_covariates_beat_bh(procedure, covariates):
 
 @pytest.mark.parametrize("method", ["bh", "adapt", "star"])
 def test_nothing_rejected(method):
-    result = fission.multiple_testing(np.full(625, -1.0), sigma=1, method=method, covariates=GRID)
+    result = fission.multiple_testing(np.full(625, -1.0), sigma=1, method=method, covariates=GRID, rng=0)
     assert np.isnan(result.interval).all()
     assert result.plot(ax=Figure().subplots()).get_title() == "No rejections"
 
 
+@pytest.mark.parametrize("procedure", [fission.adapt, fission.star])
+@pytest.mark.parametrize("p", [0.5, np.nextafter(0.5, 0), 1])
+def test_no_evidence_rejects_nothing(procedure, p):
+    assert not procedure(np.full(200, p), np.arange(200)).any()
+
+
+@pytest.mark.parametrize("procedure", [fission.adapt, fission.star])
+@pytest.mark.parametrize(
+    "support", [np.arange(0.05, 1, 0.1), [0.125, 0.375, 0.625, 0.875], np.arange(1, 21) / 20, [0.5, 1]]
+)
+def test_discrete_null_p_values_in_sorted_order(procedure, support):
+    rng = np.random.default_rng(0)
+    samples = [np.sort(rng.choice(support, 400))[::-1] for _ in range(30)]
+    assert np.mean([procedure(p, rng.integers(2, size=400)).any() for p in samples]) <= 0.1
+
+
+@pytest.mark.parametrize("procedure", [fission.adapt, fission.star])
+def test_tied_p_values_are_found_in_any_order(procedure):
+    p, order = np.ceil(100 * p_values(0)) / 100, np.random.default_rng(0).permutation(625)
+    rejected = procedure(p, MEAN > 0, fdr=0.2)
+    assert rejected[MEAN > 0].mean() > 0.8
+    np.testing.assert_array_equal(procedure(p[order], MEAN[order] > 0, fdr=0.2), rejected[order])
+
+
 def test_own_rule_and_unequal_noise():
-    result = fission.multiple_testing([5.0, 0, 7], sigma=[3, 1, 4], method=lambda p: [0, 2], tau=1)
+    result = fission.multiple_testing([5.0, 0, 7], sigma=[3, 1, 4], method=lambda p: [0, 2], tau=1, rng=0)
     assert result.estimate == result.parts.g[[0, 2]].mean()
     assert result.interval == pytest.approx(stats.norm(result.estimate, 2**0.5 * 5 / 2).interval(0.95))
     assert result.plot(ax=Figure().subplots()).get_title().startswith("2 rejections")

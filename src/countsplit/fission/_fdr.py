@@ -14,10 +14,21 @@ from countsplit.thinning._inputs import as_floats, as_number
 _PROBABILITY = Support("between 0 and 1", lambda x: (x >= 0) & (x <= 1))
 _N_NEIGHBOURS = 80
 _N_DIRECTIONS = 24
+_DECIMALS = 12
 
 
 def _read(p: Any, fdr: float) -> tuple[np.ndarray, float]:
     return as_vector(p, "p", _PROBABILITY), as_number(fdr, "fdr", UNIT)
+
+
+def _folded(p: np.ndarray) -> np.ndarray:
+    """Return min(p, 1 - p), rounded so that its last bits cannot tell 0.05 from 0.95."""
+    return np.minimum(p, 1 - p).round(_DECIMALS)
+
+
+def _large(p: np.ndarray) -> np.ndarray:
+    """Mark the p-values that stand in for false rejections. One half is no evidence, so it is among them."""
+    return p.round(_DECIMALS) >= 0.5
 
 
 def as_covariates(covariates: Any, p: Any, p_name: str = "p") -> np.ndarray:
@@ -39,7 +50,7 @@ class _LocalFdr:
     """
 
     def __init__(self, p: np.ndarray, points: np.ndarray) -> None:
-        self._seen = np.clip(np.minimum(p, 1 - p), 1e-15, None)
+        self._seen = np.clip(_folded(p), 1e-15, None)
         self._share, self._strength, self._iterations = np.full(len(p), 0.1), np.full(len(p), 2.0), 10
 
         # Hypotheses with equal covariates share a site, so that all of them count as neighbours.
@@ -118,19 +129,23 @@ def adapt(p: Any, covariates: Any, *, fdr: float = 0.1) -> np.ndarray:
     """
     values, fdr = _read(p, fdr)
     model = _LocalFdr(values, _standardise(as_covariates(covariates, p)))
-    masked = np.minimum(values, 1 - values) <= 0.45
+    masked = _folded(values) <= 0.45
     while masked.any():
         members = np.flatnonzero(masked)
-        queue = members[np.argsort(-model.refit(values, masked)[members], kind="stable")]
+        scores = model.refit(values, masked)
+        queue = members[np.argsort(-scores[members])]
+        # Tied hypotheses leave together: their order in the input may follow the masked side.
+        cuts = np.flatnonzero(np.diff(scores[queue], prepend=np.inf, append=-np.inf))
         # Entry i counts what is left once the first i of the queue are removed.
-        large = np.cumsum(values[queue[::-1]] > 0.5)[::-1]
+        large = np.cumsum(_large(values[queue[::-1]]))[::-1]
         small = np.arange(len(queue), 0, -1) - large
-        batch = max(len(queue) // 10, 1)
-        stops = np.flatnonzero(((1 + large) <= fdr * np.maximum(small, 1))[:batch])
+        batch = cuts[cuts >= max(len(queue) // 10, 1)][0]
+        cuts = cuts[cuts < batch]
+        stops = cuts[1 + large[cuts] <= fdr * np.maximum(small[cuts], 1)]
         masked[queue[: stops[0] if stops.size else batch]] = False
         if stops.size:
             break
-    return masked & (values < 0.5)
+    return masked & ~_large(values)
 
 
 def _directions(dimension: int) -> np.ndarray:
@@ -164,8 +179,8 @@ def star(p: Any, covariates: Any, *, fdr: float = 0.1) -> np.ndarray:
     model = _LocalFdr(values, points)
     # Rounding keeps points that tie along a direction tied.
     heights = (_directions(points.shape[1]) @ points.T).round(10)
-    masked, step = np.ones(len(values), dtype=bool), 0
-    while (size := int(masked.sum())) and 2 * (1 + np.sum(values[masked] > 0.5)) > fdr * (1 + size):
+    masked, large, step = np.ones(len(values), dtype=bool), _large(values), 0
+    while (size := int(masked.sum())) and 2 * (1 + large[masked].sum()) > fdr * (1 + size):
         if step % 10 == 0:
             scores = model.refit(values, masked)
         members, cut = np.flatnonzero(masked), size - max(size // 50, 1)
