@@ -67,7 +67,7 @@ def noise(rng):
             intervals = {"twice": plain_intervals(with_intercept(X, top_three(X, y)), y, family)}
             variants = {"fission": {"sigma": 1}, "fission, estimated sigma": {}}
             for method, options in variants.items() if family == "gaussian" else [("fission", {})]:
-                result = fission.regression(X, y, family=family, select=top_three, **options)
+                result = fission.regression(X, y, family=family, select=top_three, rng=0, **options)
                 intervals[method] = result.conf_int(ALPHA).to_numpy()[1:]
             for method, ends in intervals.items():
                 covered = np.mean(ends.prod(axis=1) < 0)
@@ -111,7 +111,7 @@ def lasso(rng):
         setting = f"leverage {leverage}" if leverage else "weak"
         for _ in range(500):
             X, beta, y = regression_data(rng, leverage)
-            result = fission.regression(X, y, sigma=1, select=rule)
+            result = fission.regression(X, y, sigma=1, select=rule, rng=0)
             scores = {"fission": score(X, beta, result.selected, result.conf_int(ALPHA).to_numpy()[1:])}
             halves, everything = np.split(rng.permutation(len(y)), 2), slice(None)
             for method, (train, test) in {
@@ -146,7 +146,7 @@ def trend(rng):
             y, fits = rng.normal(mean, sigma), {}
             variants = {"fission": sigma} | ({"fission, estimated sigma": None} if order == 1 else {})
             for method, given in variants.items():
-                result = fission.trend(x, y, order=order, sigma=given, alpha=ALPHA)
+                result = fission.trend(x, y, order=order, sigma=given, alpha=ALPHA, rng=0)
                 fits[method] = (result.table["fit"] - result.project(mean), result.table["se"], result._basis)
             basis = spline_basis(x, minimise_sure(x, y, sigma, order).knots, order, sigma)
             error = sigma * (basis @ (basis.T @ ((y - mean) / sigma)))
@@ -171,7 +171,9 @@ def testing(rng):
         for _ in range(runs):
             y, outcomes = rng.normal(GRID_MEAN), {}
             for tau in taus:
-                result = fission.multiple_testing(y, sigma=1, method=name, covariates=GRID, fdr=0.2, tau=tau)
+                result = fission.multiple_testing(
+                    y, sigma=1, method=name, covariates=GRID, fdr=0.2, tau=tau, rng=0
+                )
                 outcomes[f"fission, tau = {tau}"] = (result.rejected, result.parts.g, result.se)
             rejected = getattr(fission, name)(stats.norm.sf(y), *[GRID] * (name != "bh"), fdr=0.2)
             outcomes["twice"] = (rejected, y, max(rejected.sum(), 1) ** -0.5)
@@ -197,9 +199,11 @@ def save(ax, name, size=(6.4, 3.6)):
 def figures(rng):
     """Draw the plot of each application."""
     X = rng.normal(size=(200, 20))
-    save(fission.regression(X, rng.normal(X[:, :3] @ [1, -0.6, 0.4])).plot(), "regression")
-    save(fission.trend(np.arange(200), rng.normal(random_trend(rng)), sigma=1).plot(), "trend")
-    result = fission.multiple_testing(rng.normal(GRID_MEAN), sigma=1, method="star", covariates=GRID, fdr=0.2)
+    save(fission.regression(X, rng.normal(X[:, :3] @ [1, -0.6, 0.4]), rng=0).plot(), "regression")
+    save(fission.trend(np.arange(200), rng.normal(random_trend(rng)), sigma=1, rng=0).plot(), "trend")
+    result = fission.multiple_testing(
+        rng.normal(GRID_MEAN), sigma=1, method="star", covariates=GRID, fdr=0.2, rng=0
+    )
     save(result.plot(), "testing", (4.4, 4.4))
 
 
@@ -208,7 +212,9 @@ def spectrum(csv):
     star = pd.read_csv(csv)
     for order in (3, 2, 0, 1):
         start = time.perf_counter()
-        result = fission.trend(10 ** star["loglam"], star["flux"], inverse_variance=star["ivar"], order=order)
+        result = fission.trend(
+            10 ** star["loglam"], star["flux"], inverse_variance=star["ivar"], order=order, rng=0
+        )
         seconds, table = time.perf_counter() - start, result.table
         misfit = np.mean(((table["y"] - table["fit"]) / table["sigma"]) ** 2)
         print(f"order {order}: {len(table)} points, {len(result.knots)} knots, {seconds:.1f} s,", end=" ")

@@ -46,7 +46,8 @@ def test_signature(name):
     options = {key for key, p in parameters.items() if p.default is not p.empty and p.kind != p.KEYWORD_ONLY}
     assert options <= SUBJECTS
     assert not {"seed", "random_state", "copy", "inplace"} & set(parameters)
-    assert "rng" not in parameters or parameters["rng"].default == 0
+    on_arrays = name.split(".")[1] in ("thin", "thinning", "fission")
+    assert "rng" not in parameters or parameters["rng"].default == (None if on_arrays else 0)
     assert all(p.annotation is not p.empty for p in parameters.values())
     assert FUNCTIONS[name].__doc__
     if name.split(".")[1] in ("pp", "tl"):

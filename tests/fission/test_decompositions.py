@@ -36,7 +36,7 @@ def assert_uniform_and_independent(independence):
 )
 def test_conditional(family, data, tuning, parameters, transform, assert_uniform_and_independent):
     x = data.rvs(N, random_state=np.random.default_rng(0))
-    f, g = parts = fission.conditional(x, family, **tuning)
+    f, g = parts = fission.conditional(x, family, rng=0, **tuning)
     assert_uniform_and_independent(
         transform(parts.law_f(**parameters), f), transform(parts.law_g(**parameters), g)
     )
@@ -44,7 +44,7 @@ def test_conditional(family, data, tuning, parameters, transform, assert_uniform
 
 
 def test_negative_control_marginal_law_of_g(transform, independence):
-    f, g = fission.conditional(stats.nbinom(2, 0.25).rvs(N, random_state=0), "nb", epsilon=0.5)
+    f, g = fission.conditional(stats.nbinom(2, 0.25).rvs(N, random_state=0), "nb", epsilon=0.5, rng=0)
     marginal = stats.nbinom(2, 0.4)
     assert independence(transform(marginal, f), transform(marginal, g)) < LEVEL
 
@@ -52,7 +52,7 @@ def test_negative_control_marginal_law_of_g(transform, independence):
 def test_categorical(assert_uniform_and_independent):
     rng, p = np.random.default_rng(0), np.array([0.5, 0.1, 0.4])
     parts = fission.conditional(
-        rng.choice(3, N, p=p), "categorical", replace=0.4, replacement=[0.2, 0.5, 0.3]
+        rng.choice(3, N, p=p), "categorical", replace=0.4, replacement=[0.2, 0.5, 0.3], rng=0
     )
 
     def uniform(law, codes):
@@ -69,10 +69,10 @@ def test_multivariate_normal(dependent, assert_uniform_and_independent):
     parameters = {"mean": np.array([1.0, -2])}
     x = np.random.default_rng(0).multivariate_normal(parameters["mean"], COVARIANCE, N)
     if dependent:
-        parts = fission.conditional(x, "mvn", noise_covariance=[[4, -1], [-1, 0.5]])
+        parts = fission.conditional(x, "mvn", noise_covariance=[[4, -1], [-1, 0.5]], rng=0)
         parameters["covariance"] = COVARIANCE
     else:
-        parts = fission.gaussian(x, covariance=COVARIANCE, tau=0.5)
+        parts = fission.gaussian(x, covariance=COVARIANCE, tau=0.5, rng=0)
     laws = parts.law_f(**parameters), parts.law_g(**parameters)
     from_f, from_g = (
         stats.norm.cdf(np.linalg.solve(np.linalg.cholesky(law.cov), (part - law.mean).T))
@@ -86,7 +86,7 @@ def test_multivariate_normal(dependent, assert_uniform_and_independent):
 
 def test_gaussian(assert_uniform_and_independent):
     x = pd.Series(np.random.default_rng(0).normal(1, 2, N))
-    f, g = parts = fission.gaussian(x, variance=4, tau=0.5)
+    f, g = parts = fission.gaussian(x, variance=4, tau=0.5, rng=0)
     assert_uniform_and_independent(stats.norm(1, 5**0.5).cdf(f), stats.norm(1, 20**0.5).cdf(g))
     assert (parts.law_f(mean=1).var(), parts.law_g(mean=1).var()) == pytest.approx((5, 20))
     pd.testing.assert_series_equal((f + 0.25 * g) / 1.25, x, atol=1e-12)
@@ -94,13 +94,13 @@ def test_gaussian(assert_uniform_and_independent):
 
 
 def test_independent(transform, assert_uniform_and_independent):
-    f, g = parts = fission.independent(np.random.default_rng(0).poisson(10, N), "poisson", epsilon=0.2)
+    f, g = parts = fission.independent(np.random.default_rng(0).poisson(10, N), "poisson", epsilon=0.2, rng=0)
     assert_uniform_and_independent(transform(stats.poisson(2), f), transform(stats.poisson(8), g))
     assert (parts.law_f(mean=10).mean(), parts.law_g(mean=10).mean()) == pytest.approx((2, 8))
 
 
 def test_sparse_counts_stay_sparse():
-    parts = fission.conditional(9 * sparse.eye_array(4, format="csr"), "nb", epsilon=0.5)
+    parts = fission.conditional(9 * sparse.eye_array(4, format="csr"), "nb", epsilon=0.5, rng=0)
     assert all(sparse.issparse(part) for part in parts)
     with pytest.raises(TypeError, match="f="):
         parts.law_g(mean=1, theta=1)

@@ -39,7 +39,7 @@ def data():
 def test_coverage_on_pure_noise(n, draw, options, runs):
     rng = np.random.default_rng(0)
     fits = (
-        fission.regression(rng.normal(size=(n, 20)), draw(rng, n), select=top_three, **options)
+        fission.regression(rng.normal(size=(n, 20)), draw(rng, n), select=top_three, rng=0, **options)
         for _ in range(runs)
     )
     covered = np.mean([fit.pvalues.iloc[1:] > 0.1 for fit in fits])
@@ -48,7 +48,7 @@ def test_coverage_on_pure_noise(n, draw, options, runs):
 
 def test_linear_fit_matches_statsmodels(data):
     X, y = data[0], data[1]["gaussian"]
-    result = fission.regression(X, y, select=lambda X, f: ["e", "b"], tau=0.5)
+    result = fission.regression(X, y, select=lambda X, f: ["e", "b"], tau=0.5, rng=0)
     full = sm.OLS(y, sm.add_constant(X)).fit()
     oracle = sm.OLS(result.parts.g, sm.add_constant(X[["b", "e"]])).fit()
     pd.testing.assert_series_equal(result.params, oracle.params)
@@ -61,7 +61,9 @@ def test_linear_fit_matches_statsmodels(data):
 def test_correlated_noise(data):
     X, y = data[0], data[1]["gaussian"]
     covariance = 0.6 ** np.abs(np.subtract.outer(range(300), range(300)))
-    result = fission.regression(X, y, select=lambda X, f: [1, 4], covariance=covariance, intercept=False)
+    result = fission.regression(
+        X, y, select=lambda X, f: [1, 4], covariance=covariance, intercept=False, rng=0
+    )
     solver = np.linalg.pinv(X[["b", "e"]])
     np.testing.assert_allclose(result.cov_params(), 2 * solver @ covariance @ solver.T)
 
@@ -69,7 +71,7 @@ def test_correlated_noise(data):
 @pytest.mark.parametrize("family", ["poisson", "logistic"])
 def test_glm_matches_statsmodels_and_the_jackknife(family, data):
     X, y = data[0], data[1][family]
-    result = fission.regression(X, y, family=family, select=lambda X, f: X.columns.isin(["b", "e"]))
+    result = fission.regression(X, y, family=family, select=lambda X, f: X.columns.isin(["b", "e"]), rng=0)
     f, g = result.parts
     model, offset = {
         "poisson": (sm.families.Poisson(), np.full(300, np.log(0.5))),
@@ -85,9 +87,9 @@ def test_glm_matches_statsmodels_and_the_jackknife(family, data):
 @pytest.mark.parametrize("family", ["gaussian", "poisson", "logistic"])
 def test_lasso_finds_the_signal_in_any_units(family, data):
     X, y = data[0], data[1][family]
-    result = fission.regression(X, y, family=family)
+    result = fission.regression(X, y, family=family, rng=0)
     assert (result.pvalues[["b", "e"]] < 1e-3).all()
-    rescaled = fission.regression(X * np.logspace(-6, 6, 8), y, family=family)
+    rescaled = fission.regression(X * np.logspace(-6, 6, 8), y, family=family, rng=0)
     np.testing.assert_allclose(rescaled.pvalues, result.pvalues, atol=1e-6)
 
 
@@ -102,7 +104,7 @@ def test_lasso_path_matches_statsmodels(family, data):
 
 def test_lasso_copes_with_duplicate_and_constant_columns(data):
     X = data[0].assign(again=data[0]["b"], one=1.0)
-    names = set(fission.regression(X, data[1]["gaussian"]).params.index)
+    names = set(fission.regression(X, data[1]["gaussian"], rng=0).params.index)
     assert len(names & {"b", "again"}) == 1
     assert "one" not in names
 
@@ -115,14 +117,14 @@ def test_rules_get_copies_of_f_alone(data):
         table.iloc[:], f[:] = 0, 0
         return chosen
 
-    result = fission.regression(X, y, select=careless)
-    pd.testing.assert_series_equal(result.params, fission.regression(X, y, select=Lasso(0.3)).params)
+    result = fission.regression(X, y, select=careless, rng=0)
+    pd.testing.assert_series_equal(result.params, fission.regression(X, y, select=Lasso(0.3), rng=0).params)
     assert list(result.params.index) == ["const", "b", "e"]
 
 
 @pytest.mark.parametrize("chosen", [[], [1, 7]])
 def test_summary_and_plot(chosen, data):
-    result = fission.regression(data[0], data[1]["gaussian"], select=lambda X, f: chosen, sigma=1)
+    result = fission.regression(data[0], data[1]["gaussian"], select=lambda X, f: chosen, sigma=1, rng=0)
     assert len(result.conf_int()) == (3 if chosen else 0)
     assert ("P>|z|" if chosen else "No column was selected") in result.summary()
     ax = result.plot(ax=Figure().subplots())

@@ -36,7 +36,7 @@ def test_solver_matches_bounded_least_squares_on_the_dual(order, series):
 def test_refit_is_weighted_least_squares_on_the_knots(order, series):
     x, y, sigma = series
     knots = [5, 20, 21, 44]
-    result = fission.trend(x, y, order=order, sigma=sigma, select=lambda x, f: knots, tau=0.5)
+    result = fission.trend(x, y, order=order, sigma=sigma, select=lambda x, f: knots, tau=0.5, rng=0)
     constraints = np.delete(difference_matrix(x, order), knots, axis=0)
     basis = np.linalg.svd(constraints)[2][len(constraints) :].T
     hat = basis @ np.linalg.pinv(basis / sigma[:, None]) / sigma
@@ -48,7 +48,7 @@ def test_coverage_when_the_knots_chase_noise(series):
     x, _, sigma = series
     rng, mean, pointwise, uniform = np.random.default_rng(0), np.sin(x), [], []
     for _ in range(200):
-        result = fission.trend(x, rng.normal(mean, sigma), sigma=sigma, penalty=1, alpha=0.1)
+        result = fission.trend(x, rng.normal(mean, sigma), sigma=sigma, penalty=1, alpha=0.1, rng=0)
         target, table = result.project(mean), result.table
         pointwise.append(((table["ci_low"] < target) & (target < table["ci_high"])).mean())
         uniform.append(((table["band_low"] < target) & (target < table["band_high"])).all())
@@ -59,15 +59,15 @@ def test_coverage_when_the_knots_chase_noise(series):
 def test_tube_is_just_above_the_simulated_value(series):
     x, y, sigma = series
     tube, simulated = (
-        fission.trend(x, y, sigma=sigma, band=band).critical_value for band in ("tube", "simulated")
+        fission.trend(x, y, sigma=sigma, band=band, rng=0).critical_value for band in ("tube", "simulated")
     )
     assert stats.norm.isf(0.025) < simulated < tube + 0.03 < simulated + 0.25
 
 
 def test_units_and_row_order_do_not_matter(series):
     x, y, sigma = series
-    result = fission.trend(x, y, sigma=sigma, order=2)
-    backwards = fission.trend(1e9 + 1e4 * x[::-1], y[::-1], sigma=sigma[::-1], order=2)
+    result = fission.trend(x, y, sigma=sigma, order=2, rng=0)
+    backwards = fission.trend(1e9 + 1e4 * x[::-1], y[::-1], sigma=sigma[::-1], order=2, rng=0)
     np.testing.assert_allclose(backwards.table["fit"], result.table["fit"], atol=1e-6)
     assert list(backwards.table.index) == list(range(59, -1, -1))
     small = fission.trend_filter(x, 1e-17 * y, penalty=2e17, weights=1e34)
@@ -76,9 +76,9 @@ def test_units_and_row_order_do_not_matter(series):
 
 def test_reported_penalty_gives_the_same_knots(series):
     x, y, sigma = series
-    result = fission.trend(x, y, sigma=sigma)
+    result = fission.trend(x, y, sigma=sigma, rng=0)
     np.testing.assert_array_equal(
-        fission.trend(x, y, sigma=sigma, penalty=result.penalty).knots, result.knots
+        fission.trend(x, y, sigma=sigma, penalty=result.penalty, rng=0).knots, result.knots
     )
 
 
@@ -87,13 +87,13 @@ def test_high_orders_on_long_uneven_series(order):
     rng = np.random.default_rng(0)
     x = np.sort(rng.random(2000))
     mean = 3 * np.sin(30 * x)
-    assert np.std(fission.trend(x, rng.normal(mean), sigma=1, order=order).table["fit"] - mean) < 0.3
+    assert np.std(fission.trend(x, rng.normal(mean), sigma=1, order=order, rng=0).table["fit"] - mean) < 0.3
 
 
 def test_sigma_is_estimated_on_uneven_points():
     rng = np.random.default_rng(0)
     x = np.sort(rng.uniform(0, 100, 3000))
-    result = fission.trend(x, 40 * x + rng.normal(0, 2, 3000), select=lambda x, f: [])
+    result = fission.trend(x, 40 * x + rng.normal(0, 2, 3000), select=lambda x, f: [], rng=0)
     assert result.table["sigma"].iloc[0] == pytest.approx(2, rel=0.06)
 
 
@@ -101,7 +101,7 @@ def test_points_without_weight_are_dropped(series):
     x, y, sigma = series
     weights = sigma**-2
     y[7], weights[7] = np.nan, 0
-    result = fission.trend(x, y, inverse_variance=weights)
+    result = fission.trend(x, y, inverse_variance=weights, rng=0)
     assert list(result.table.index) == [i for i in range(60) if i != 7]
     assert len(result.plot(ax=Figure().subplots()).collections) == 2
 
@@ -123,6 +123,6 @@ def test_errors_name_the_cause(series):
 
 def test_stellar_spectrum(real_data):
     star = pd.read_csv(real_data / "sdss_star.csv")
-    table = fission.trend(star["loglam"], star["flux"], inverse_variance=star["ivar"]).table
+    table = fission.trend(star["loglam"], star["flux"], inverse_variance=star["ivar"], rng=0).table
     assert len(table) == (star["ivar"] > 0).sum()
     assert np.mean(((table["y"] - table["fit"]) / table["sigma"]) ** 2) < 1.5

@@ -29,8 +29,8 @@ def frame(counts):
 )
 def test_sparse_stays_sparse_and_matches_dense(family, known, container, counts):
     x = container(counts.astype(np.float32))
-    folds = cs.thin(x, family, n_folds=3, **known)
-    for fold, dense in zip(folds, cs.thin(counts, family, n_folds=3, **known), strict=True):
+    folds = cs.thin(x, family, n_folds=3, rng=0, **known)
+    for fold, dense in zip(folds, cs.thin(counts, family, n_folds=3, rng=0, **known), strict=True):
         assert (type(fold), fold.dtype, dense.dtype) == (type(x), x.dtype, counts.dtype)
         np.testing.assert_array_equal(fold.toarray(), dense)
     np.testing.assert_array_equal(folds.recombine().toarray(), counts)
@@ -39,12 +39,14 @@ def test_sparse_stays_sparse_and_matches_dense(family, known, container, counts)
 
 @pytest.mark.parametrize(("family", "known"), [*COUNT_FAMILIES, ("normal", {"variance": 1}), ("uniform", {})])
 def test_labels_survive(family, known, frame):
-    folds = cs.thin(frame, family, n_folds=3, **known)
+    folds = cs.thin(frame, family, n_folds=3, rng=0, **known)
     for table in (*folds, folds.recombine(), *next(folds.pairs())):
         assert table.index.equals(frame.index)
         assert table.columns.equals(frame.columns)
-    pd.testing.assert_index_equal(cs.thin(frame.iloc[1], family, **known)[0].index, frame.columns)
-    np.testing.assert_array_equal(folds[0], cs.thin(frame.astype("Int64"), family, n_folds=3, **known)[0])
+    pd.testing.assert_index_equal(cs.thin(frame.iloc[1], family, rng=0, **known)[0].index, frame.columns)
+    np.testing.assert_array_equal(
+        folds[0], cs.thin(frame.astype("Int64"), family, n_folds=3, rng=0, **known)[0]
+    )
 
 
 @pytest.mark.parametrize(
@@ -52,7 +54,7 @@ def test_labels_survive(family, known, frame):
 )
 @pytest.mark.parametrize("shape", [(), (1,), (5,), (2, 3, 4)])
 def test_any_shape(family, known, shape):
-    folds = cs.thin(np.full(shape, 6), family, **known)
+    folds = cs.thin(np.full(shape, 6), family, rng=0, **known)
     assert folds[0].shape == folds[1].shape == shape
     np.testing.assert_allclose(folds.recombine(), 6)
 
@@ -65,29 +67,29 @@ def test_labelled_parameters_are_aligned(frame):
         (by_row[::-1], by_row.to_numpy()[:, None]),
         ((frame + 1).iloc[::-1, ::-1], frame.to_numpy() + 1),
     ]:
-        expected = cs.thin(frame, "normal", variance=plain)[0]
-        pd.testing.assert_frame_equal(cs.thin(frame, "normal", variance=labelled)[0], expected)
+        expected = cs.thin(frame, "normal", variance=plain, rng=0)[0]
+        pd.testing.assert_frame_equal(cs.thin(frame, "normal", variance=labelled, rng=0)[0], expected)
     with pytest.raises(ValueError, match="labels of variance"):
         cs.thin(frame, "normal", variance=by_column[1:])
 
 
 def test_sample_splitting_moves_labels_with_rows(frame):
-    folds = cs.thin(frame, "sample", n_folds=3)
+    folds = cs.thin(frame, "sample", n_folds=3, rng=0)
     for table in (*folds, next(folds.pairs())[0], folds.recombine()):
         pd.testing.assert_frame_equal(table, frame.loc[table.index])
     np.testing.assert_allclose(folds.shares * 40, [13, 14, 13])
 
 
 def test_entries_without_trials():
-    assert np.array(cs.thin([0, 4], "binomial", trials=[0, 4])).tolist() == [[0, 2], [0, 2]]
+    assert np.array(cs.thin([0, 4], "binomial", trials=[0, 4], rng=0)).tolist() == [[0, 2], [0, 2]]
 
 
 def test_pairs(counts):
-    folds = cs.thin(counts, "poisson", n_folds=4)
+    folds = cs.thin(counts, "poisson", n_folds=4, rng=0)
     for (train, test), fold in zip(folds.pairs(), folds, strict=True):
         assert test is fold
         np.testing.assert_array_equal(train + test, counts)
-    unpooled = cs.thin([0.2, 0.7], "beta", beta=2, n_folds=3)
+    unpooled = cs.thin([0.2, 0.7], "beta", beta=2, n_folds=3, rng=0)
     np.testing.assert_array_equal(list(unpooled.pairs())[1][0], [unpooled[0], unpooled[2]])
 
 
@@ -111,13 +113,29 @@ def test_randomness(family, known):
         assert abs(np.corrcoef(a.ravel(), b.ravel())[0, 1]) < 0.06
 
 
+def test_equal_values_split_independently_call_by_call():
+    firsts = [int(cs.thin(20, "poisson")[0]) for _ in range(400)]
+    # Unseeded by design; the bounds lie more than six standard errors from Binomial(20, 1/2).
+    assert 9.2 < np.mean(firsts) < 10.8
+    assert 2.8 < np.var(firsts) < 7.8
+
+
+def test_theta_zero_gives_each_count_to_one_fold():
+    folds = cs.thin(np.tile([7, 500], (2000, 1)), "nb", theta=0, epsilon=0.3, rng=0)
+    assert not (folds[0] * folds[1]).any()
+    np.testing.assert_allclose((folds[0] > 0).mean(axis=0), 0.3, atol=0.035)
+    assert folds.law(0, mean=10).mean() == pytest.approx(3)
+
+
 def test_thinning_a_fold_again():
-    half, _ = cs.thin(np.random.default_rng(0).normal(size=20_000), "normal", variance=1)
-    np.testing.assert_allclose(np.cov(cs.thin(half, "normal", variance=0.5)), np.eye(2) / 4, atol=0.012)
+    half, _ = cs.thin(np.random.default_rng(0).normal(size=20_000), "normal", variance=1, rng=0)
+    np.testing.assert_allclose(
+        np.cov(cs.thin(half, "normal", variance=0.5, rng=0)), np.eye(2) / 4, atol=0.012
+    )
 
 
 def test_tiny_gamma_shapes_stay_in_the_support():
-    folds = cs.thin(np.ones(10_000), "gamma", shape=0.002)
+    folds = cs.thin(np.ones(10_000), "gamma", shape=0.002, rng=0)
     assert np.min(folds) > 0
     np.testing.assert_allclose(folds.recombine(), 1, rtol=1e-12)
 
@@ -132,7 +150,7 @@ def test_extreme_values_of_unknown_shape(n_folds, parameter, log):
         ("beta", unit, "beta"),
         ("beta", unit, "alpha"),
     ]:
-        folds = cs.thin(x, family, n_folds=n_folds, log=log, **{name: parameter})
+        folds = cs.thin(x, family, n_folds=n_folds, log=log, rng=0, **{name: parameter})
         assert np.isfinite(folds).all()
         if log:
             np.testing.assert_allclose(folds.recombine(), x, rtol=1e-9)
@@ -141,9 +159,11 @@ def test_extreme_values_of_unknown_shape(n_folds, parameter, log):
 def test_covariances_on_very_different_scales():
     scale = np.array([1e-8, 1, 1e8])
     covariance = (np.eye(3) + 1) * np.outer(scale, scale)
-    noise, _ = cs.thin(np.zeros((20_000, 3)), "mvn", covariance=covariance)
+    noise, _ = cs.thin(np.zeros((20_000, 3)), "mvn", covariance=covariance, rng=0)
     np.testing.assert_allclose(np.cov(noise.T), covariance / 4, rtol=0.08)
-    np.testing.assert_allclose(cs.thin(covariance, "wishart", df=8).recombine(), covariance, rtol=1e-12)
+    np.testing.assert_allclose(
+        cs.thin(covariance, "wishart", df=8, rng=0).recombine(), covariance, rtol=1e-12
+    )
 
 
 def test_a_new_family_is_one_definition(monkeypatch):
@@ -159,12 +179,12 @@ def test_a_new_family_is_one_definition(monkeypatch):
 
     known = (Known("variance", "the variance of log x"),)
     cs.thinning.register(Family(name="lognormal", known=known, split=split, law=law, pool=np.multiply))
-    np.testing.assert_allclose(cs.thin([2.0, 5], "Log-Normal", variance=1).recombine(), [2, 5])
+    np.testing.assert_allclose(cs.thin([2.0, 5], "Log-Normal", variance=1, rng=0).recombine(), [2, 5])
     assert cs.thinning.families().loc["lognormal", "unknown"] == "mean"
 
 
 def test_folds_pickle(frame):
-    folds = pickle.loads(pickle.dumps(cs.thin(frame, "Negative Binomial", theta=2)))
+    folds = pickle.loads(pickle.dumps(cs.thin(frame, "Negative Binomial", theta=2, rng=0)))
     pd.testing.assert_frame_equal(folds.recombine(), frame)
 
 
@@ -177,7 +197,7 @@ def test_folds_pickle(frame):
         ([0.5], "poisson", {}, "fractional"),
         ([1], "poisson", {"theta": 2}, "no known parameter"),
         ([1], "nb", {}, "needs theta="),
-        ([1], "nb", {"theta": -1}, "theta.*positive"),
+        ([1], "nb", {"theta": -1}, "theta.*0 or more"),
         ([1], "normal", {}, "needs variance="),
         ([1], "normal", {"sd": 1}, "got sd="),
         ([1], "gamma", {}, "needs shape=.*or rate="),

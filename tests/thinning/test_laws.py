@@ -89,7 +89,7 @@ def assert_folds(transform, independence):
 def test_family(family, data, fold, known, unknown, shares, assert_folds):
     # The data share the default seed on purpose.
     x = data.rvs(N, random_state=np.random.default_rng(0))
-    folds = cs.thin(x, family, epsilon=shares, **known)
+    folds = cs.thin(x, family, epsilon=shares, rng=0, **known)
     laws = [fold(share, k, len(shares)) for k, share in enumerate(shares)]
     assert_folds(folds, laws)
     np.testing.assert_allclose(folds.recombine(), x, rtol=1e-12, atol=1e-14 * (family == "normal"))
@@ -101,7 +101,7 @@ def test_family(family, data, fold, known, unknown, shares, assert_folds):
 
 def test_normal_with_known_mean(assert_folds):
     x = np.random.default_rng(0).normal(3, 2, N)
-    folds = cs.thin(x, "normal", mean=3, epsilon=UNEQUAL)
+    folds = cs.thin(x, "normal", mean=3, epsilon=UNEQUAL, rng=0)
     assert_folds(folds, [gamma(e / 2, 1 / 8) for e in UNEQUAL])
     assert folds.law(0, variance=4).stats() == pytest.approx(gamma(0.1, 1 / 8).stats())
     np.testing.assert_allclose(folds.recombine(), (x - 3) ** 2, rtol=1e-12)
@@ -110,7 +110,7 @@ def test_normal_with_known_mean(assert_folds):
 @pytest.mark.parametrize("n_folds", [2, 4])
 def test_normal_sample(n_folds, assert_folds):
     x = np.random.default_rng(0).normal(3, 2, (N, n_folds))
-    folds = cs.thin(x, "normal_sample", n_folds=n_folds)
+    folds = cs.thin(x, "normal_sample", n_folds=n_folds, rng=0)
     assert_folds(folds, [stats.norm(3, 2)] * n_folds)
     assert folds.law(0, mean=3, variance=4).stats() == (3, 4)
     np.testing.assert_allclose(folds.recombine(), [x.mean(axis=1), x.var(axis=1, ddof=1)], atol=1e-10)
@@ -119,7 +119,7 @@ def test_normal_sample(n_folds, assert_folds):
 def test_sample_forgets_the_order(assert_folds):
     law = stats.cauchy()
     x = np.sort(law.rvs(N, random_state=0))
-    folds = cs.thin(x, "sample", epsilon=UNEQUAL)
+    folds = cs.thin(x, "sample", epsilon=UNEQUAL, rng=0)
     assert [len(fold) for fold in folds] == [6000, 9000, 15000]
     assert_folds([fold[:6000] for fold in folds], [folds.law(0, distribution=law)] * 3)
     np.testing.assert_array_equal(np.sort(folds.recombine()), x)
@@ -131,7 +131,7 @@ COVARIANCE = np.array([[2.0, 1, -0.5], [1, 3, 0.2], [-0.5, 0.2, 1]])
 def test_multivariate_normal(assert_folds):
     mean = np.array([1.0, -2, 5])
     x = np.random.default_rng(0).multivariate_normal(mean, COVARIANCE, N)
-    folds = cs.thin(x, "multivariate_normal", covariance=COVARIANCE, epsilon=UNEQUAL)
+    folds = cs.thin(x, "multivariate_normal", covariance=COVARIANCE, epsilon=UNEQUAL, rng=0)
     whiten = np.linalg.inv(np.linalg.cholesky(COVARIANCE))
     columns = np.vstack(
         [whiten @ (fold - e * mean).T / e**0.5 for fold, e in zip(folds, UNEQUAL, strict=True)]
@@ -144,7 +144,7 @@ def test_multivariate_normal(assert_folds):
 def test_multinomial(assert_folds):
     p = np.array([0.1, 0.4, 0.02, 0.18, 0.3])
     x = np.random.default_rng(0).multinomial(20, p, N)
-    folds = cs.thin(x, "multinomial", epsilon=UNEQUAL)
+    folds = cs.thin(x, "multinomial", epsilon=UNEQUAL, rng=0)
     # Each category given the earlier ones is binomial, which tests the joint law.
     columns, laws = [], []
     for fold, trials in zip(folds, [4, 6, 10], strict=True):
@@ -166,7 +166,7 @@ def test_wishart(dfs, assert_folds):
         x = rows.mT @ rows
     else:
         x = stats.wishart(df, COVARIANCE).rvs(n, random_state=rng)
-    folds = cs.thin(x, "wishart", df=df, epsilon=np.divide(dfs, df))
+    folds = cs.thin(x, "wishart", df=df, epsilon=np.divide(dfs, df), rng=0)
     # Quadratic forms along directions that are orthogonal under the scale are independent chi-squares.
     directions = stats.ortho_group.rvs(3, random_state=0) @ np.linalg.inv(np.linalg.cholesky(COVARIANCE))
     forms = [np.einsum("i,nij,j->n", a, fold, a) for fold in folds for a in directions]
@@ -189,15 +189,15 @@ def test_parameters_that_vary_by_entry(assert_folds):
         ("nb", {"theta": column}, nb(50, column), nb(25, column / 2)),
         ("binomial", {"trials": column}, stats.binom(column, 0.2), stats.binom(column // 2, 0.2)),
     ]:
-        assert_folds(cs.thin(data.rvs(full.shape, random_state=rng), family, **known), [fold, fold])
-    folds = cs.thin(rng.beta(2, row + 2, full.shape), "beta", beta=row + 2, n_folds=3)
+        assert_folds(cs.thin(data.rvs(full.shape, random_state=rng), family, rng=0, **known), [fold, fold])
+    folds = cs.thin(rng.beta(2, row + 2, full.shape), "beta", beta=row + 2, n_folds=3, rng=0)
     assert_folds(folds, [stats.beta((2 + k) / 3, (row + 2) / 3) for k in range(3)])
 
 
 @pytest.mark.parametrize("n_folds", [2, 5])
 def test_logs_keep_beta_folds_that_round_to_one(n_folds, assert_folds):
     x = np.random.default_rng(0).beta(2, 0.5, N)
-    logs = cs.thin(x, "beta", beta=0.5, n_folds=n_folds, log=True)
+    logs = cs.thin(x, "beta", beta=0.5, n_folds=n_folds, log=True, rng=0)
     assert_folds(-np.expm1(logs), [stats.beta(0.5 / n_folds, (2 + k) / n_folds) for k in range(n_folds)])
     np.testing.assert_allclose(logs.recombine(), x, rtol=1e-12)
 
@@ -207,13 +207,13 @@ def test_negative_control_fair_coin(monkeypatch, assert_folds):
     monkeypatch.setattr(
         _products, "_roots", lambda x, gap, rng: (*roots(x, gap, rng)[:2], rng.random(x.size) < 0.5)
     )
-    folds = cs.thin(np.random.default_rng(0).gamma(2.5, size=N), "gamma", rate=1)
+    folds = cs.thin(np.random.default_rng(0).gamma(2.5, size=N), "gamma", rate=1, rng=0)
     with pytest.raises(AssertionError):
         assert_folds(folds, [gamma(1.25, 0.5), gamma(1.75, 0.5)])
 
 
 def test_negative_control_poisson_thinning_of_overdispersed_counts(transform, independence):
-    folds = cs.thin(nb(6, 20).rvs(N, random_state=0), "poisson")
+    folds = cs.thin(nb(6, 20).rvs(N, random_state=0), "poisson", rng=0)
     assert independence(*(transform(nb(3, 20), fold) for fold in folds)) < LEVEL
 
 
@@ -230,6 +230,6 @@ def test_negative_control_poisson_thinning_of_overdispersed_counts(transform, in
     ],
 )
 def test_covariance_under_a_wrong_parameter(family, data, assumed, true):
-    folds = cs.thin(data.rvs(200_000, random_state=0), family, epsilon=UNEQUAL, **assumed)
+    folds = cs.thin(data.rvs(200_000, random_state=0), family, epsilon=UNEQUAL, rng=0, **assumed)
     expected = [[folds.covariance(j, k, **true) for k in range(3)] for j in range(3)]
     np.testing.assert_allclose(np.cov(folds), expected, rtol=0.08)

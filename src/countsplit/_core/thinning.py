@@ -13,7 +13,7 @@ from countsplit._core.seeds import keys
 from countsplit._kernels.thinning import draw_share
 
 # Stands for theta = 0: the urn then follows its first molecule, and nothing overflows.
-_SMALLEST_THETA = 1e-30
+SMALLEST_THETA = 1e-30
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def thin_counts(counts: Counts, shares: np.ndarray, theta: Any, seed: int) -> li
     theta = theta if isinstance(theta, StateTheta) else StateTheta.broadcast(theta)
     if not np.all(theta.table >= 0):
         raise ValueError("theta has negative or NaN values. It must be 0 or more; infinity means Poisson.")
-    dispersions = np.ascontiguousarray(1 / np.maximum(theta.table, _SMALLEST_THETA))
+    dispersions = np.ascontiguousarray(1 / np.maximum(theta.table, SMALLEST_THETA))
     states = np.ascontiguousarray(theta.states, np.uint32)
     panels = np.ascontiguousarray(theta.panels, np.uint32)
     # Drawn values wait until every block is counted, so they are kept narrow.

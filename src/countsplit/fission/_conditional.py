@@ -52,7 +52,7 @@ def _find(family: str, given: dict[str, Any]) -> str:
     raise ValueError(wrong_parameters(family, [RECIPES[name].tuning for name in matches], given))
 
 
-def conditional(x: Any, family: str, *, rng: Rng = 0, **tuning: Any) -> Fission:
+def conditional(x: Any, family: str, *, rng: Rng = None, **tuning: Any) -> Fission:
     """Split data into dependent parts, without knowing any of their parameters.
 
     Inference must use the law of `g` given `f`, never the law of `g` alone.
@@ -65,7 +65,7 @@ def conditional(x: Any, family: str, *, rng: Rng = 0, **tuning: Any) -> Fission:
     family
         The law of `x`.
     rng
-        A seed or a generator.
+        A seed or a generator. By default every call draws afresh.
     **tuning
         How much `f` reveals: `noise_variance` ("normal"), `noise_covariance` ("multivariate_normal"),
         `noise_mean` ("poisson"), `flip` ("bernoulli"), `replace` and `replacement` ("categorical"),

@@ -81,7 +81,7 @@ def inflations(tau: float) -> tuple[float, float]:
 
 
 def gaussian(
-    x: Any, *, variance: Any = None, covariance: Any = None, tau: float = 1.0, rng: Rng = 0
+    x: Any, *, variance: Any = None, covariance: Any = None, tau: float = 1.0, rng: Rng = None
 ) -> Fission:
     """Split normal data into independent `f = x + tau z` and `g = x - z / tau`, both with the mean of `x`.
 
@@ -97,7 +97,7 @@ def gaussian(
         The variance of `f` is `1 + tau^2` times that of `x`, and that of `g` is `1 + tau^-2` times.
         A small value favours selection.
     rng
-        A seed or a generator.
+        A seed or a generator. By default every call draws afresh.
 
     Returns
     -------
@@ -116,7 +116,7 @@ def gaussian(
     return _Rescaled(folds[0] / folds.shares[0], folds[1] / folds.shares[1], folds)
 
 
-def independent(x: Any, family: str, *, epsilon: float = 0.5, rng: Rng = 0, **known: Any) -> Fission:
+def independent(x: Any, family: str, *, epsilon: float = 0.5, rng: Rng = None, **known: Any) -> Fission:
     """Split data of any family that :func:`countsplit.thin` accepts into two independent parts.
 
     Parameters

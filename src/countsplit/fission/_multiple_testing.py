@@ -99,7 +99,7 @@ def multiple_testing(
     fdr: float = 0.1,
     tau: float = 0.3,
     alpha: float = 0.05,
-    rng: Rng = 0,
+    rng: Rng = None,
 ) -> MultipleTestingResult:
     """Test each mean for being positive with one part of the data, and estimate the finds with the other.
 
@@ -120,7 +120,7 @@ def multiple_testing(
     alpha
         One minus the level of the intervals.
     rng
-        A seed or a generator.
+        A seed or a generator. By default every call draws afresh.
 
     Returns
     -------
@@ -129,7 +129,7 @@ def multiple_testing(
     Examples
     --------
     >>> y = np.random.default_rng(0).normal(size=1000) + 8 * (np.arange(1000) < 100)
-    >>> bool(multiple_testing(y, sigma=1).rejected[:100].all())
+    >>> bool(multiple_testing(y, sigma=1, rng=0).rejected[:100].all())
     True
     """
     values = as_vector(y, "y")

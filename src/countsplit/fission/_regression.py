@@ -37,7 +37,7 @@ def regression(
     flip: float | None = None,
     intercept: bool = True,
     alpha: float = 0.05,
-    rng: Rng = 0,
+    rng: Rng = None,
 ) -> RegressionResult:
     """Select columns with one part of the response, and estimate their coefficients with the other.
 
@@ -71,7 +71,8 @@ def regression(
     alpha
         One minus the level of the intervals.
     rng
-        A seed or a generator. Trying seeds until a result appeals voids the guarantee.
+        A seed or a generator. By default every call draws afresh; repeating it until a result appeals voids
+        the guarantee.
 
     Returns
     -------
@@ -81,7 +82,7 @@ def regression(
     --------
     >>> rng = np.random.default_rng(0)
     >>> X = rng.normal(size=(200, 10))
-    >>> result = regression(X, 2 * X[:, 3] + rng.normal(size=200))
+    >>> result = regression(X, 2 * X[:, 3] + rng.normal(size=200), rng=rng)
     >>> bool(result.pvalues["x3"] < 1e-6)
     True
     """

@@ -76,7 +76,7 @@ def _identifiable(X: np.ndarray, slopes: np.ndarray) -> np.ndarray:
 
 
 def lasso(
-    X: Any, f: Any, *, family: str = "gaussian", n_folds: int = 5, intercept: bool = True, rng: Rng = 0
+    X: Any, f: Any, *, family: str = "gaussian", n_folds: int = 5, intercept: bool = True, rng: Rng = None
 ) -> np.ndarray:
     """Select columns by the lasso on standardised columns, at the smallest cross-validated deviance.
 
@@ -93,7 +93,7 @@ def lasso(
     intercept
         Whether the model has an unpenalised intercept.
     rng
-        A seed or a generator, for the assignment of rows to folds.
+        A seed or a generator, for the assignment of rows to folds. By default it is drawn afresh.
 
     Returns
     -------
@@ -102,7 +102,7 @@ def lasso(
     Examples
     --------
     >>> X = np.random.default_rng(0).normal(size=(50, 4))
-    >>> lasso(X, 3 * X[:, 2]).tolist()
+    >>> lasso(X, 3 * X[:, 2], rng=0).tolist()
     [2]
     """
     from sklearn.exceptions import ConvergenceWarning

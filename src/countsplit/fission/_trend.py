@@ -134,7 +134,7 @@ def trend(
     tau: float = 1.0,
     alpha: float = 0.05,
     band: Literal["tube", "simulated"] = "tube",
-    rng: Rng = 0,
+    rng: Rng = None,
 ) -> TrendResult:
     """Choose knots by trend filtering one part of the data, and fit a trend with bands to the other.
 
@@ -160,7 +160,7 @@ def trend(
     band
         How the uniform band is calibrated. "tube" is deterministic and slightly conservative.
     rng
-        A seed or a generator.
+        A seed or a generator. By default every call draws afresh.
 
     Returns
     -------
@@ -170,7 +170,7 @@ def trend(
     --------
     >>> x = np.arange(100.0)
     >>> y = np.abs(x - 50) + np.random.default_rng(0).normal(size=100)
-    >>> result = trend(x, y, sigma=1)
+    >>> result = trend(x, y, sigma=1, rng=0)
     >>> bool(np.abs(result.knots - 50).min() <= 2)
     True
     """

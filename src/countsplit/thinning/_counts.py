@@ -8,21 +8,21 @@ import scipy
 from scipy import sparse
 
 from countsplit._core.counts import check_counts
-from countsplit._core.thinning import thin_counts
+from countsplit._core.thinning import SMALLEST_THETA, thin_counts
 from countsplit.thinning._draws import keyed_generator
 from countsplit.thinning._family import COUNT, Family, Known, Support, register
 
-SIZE = Support("positive (infinity means Poisson)", lambda x, **_: x > 0)
+SIZE = Support("0 or more (infinity means Poisson)", lambda x, **_: x >= 0)
 # NumPy's hypergeometric sampler stops here.
 _MAX_TRIALS = 10**9 - 1
 
 
 def negative_binomial(mean: Any, theta: Any) -> Any:
-    """Return the frozen law with variance mean + mean^2 / theta, where theta may be infinite."""
+    """Return the frozen law with variance mean + mean^2 / theta, where theta may be 0 or infinite."""
     if np.all(np.isinf(theta)):
         return scipy.stats.poisson(mean + np.zeros_like(theta))
     # SciPy's parameters cannot express infinity; at this size the variance is Poisson's to 8 digits.
-    size = np.minimum(theta, 1e8 * np.maximum(mean, 1e-8))
+    size = np.clip(theta, SMALLEST_THETA, 1e8 * np.maximum(mean, 1e-8))
     return scipy.stats.nbinom(size, size / (size + mean))
 
 

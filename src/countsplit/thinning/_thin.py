@@ -19,7 +19,7 @@ def thin(
     epsilon: float | Sequence[float] | np.ndarray = 0.5,
     n_folds: int = 2,
     log: bool = False,
-    rng: Rng = 0,
+    rng: Rng = None,
     **known: Any,
 ) -> Folds:
     """Split every value into independent folds, without knowing the parameter of interest.
@@ -38,7 +38,8 @@ def thin(
     log
         Return logarithms, for beta and gamma data of unknown shape, whose folds can round to 0 or 1.
     rng
-        A seed or a generator. Draws are keyed on the data too, so one seed is safe on different data.
+        A seed or a generator. By default every call draws afresh. One seed gives unrelated draws on different
+        data but the same folds on equal data, so in a loop pass a generator.
     **known
         The parameters that the family needs, such as `theta`, `trials`, `variance` or `shape`. Each is a
         number or broadcasts against `x`; a Series or DataFrame is aligned with the labels of `x`.
