@@ -1,3 +1,5 @@
+import random
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -172,6 +174,40 @@ def test_sorted_pbmc_types_are_recovered(real_data):
     cs.tl.cluster(adata)
     table = pd.crosstab(adata.obs["train_cluster"], adata.obs["subpop"])
     assert table.max(axis=1).sum() / adata.n_obs > 0.95
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_pbmc3k_platelets_and_dendritic_cells_are_clusters(real_data, seed):
+    adata = read_h5ad(real_data / "pbmc3k_raw.h5ad")
+    cs.pp.split(adata, rng=seed)
+    cs.tl.cluster(adata)
+    labels = adata.obs["train_cluster"]
+    assert labels.value_counts().min() >= 10
+    for genes, least in ((["PPBP", "PF4"], 10), (["FCER1A", "CLEC10A"], 3)):
+        marked = np.asarray(adata[:, genes].X.sum(axis=1)).ravel() >= least
+        inside = labels == labels[marked].mode()[0]
+        assert min(inside[marked].mean(), marked[inside].mean()) > 0.6
+
+
+def test_global_generators_are_left_alone(split):
+    igraph = pytest.importorskip("igraph")
+
+    def next_draws(work):
+        np.random.seed(1)  # noqa: NPY002
+        random.seed(2)
+        igraph.set_random_number_generator(random.Random(3))
+        try:
+            work()
+            return np.random.random(), random.random(), igraph.Graph.Erdos_Renyi(20, m=9).get_edgelist()  # noqa: NPY002
+        finally:
+            igraph.set_random_number_generator(random)
+
+    def work():
+        cs.tl.cluster(split, batch_key="batch")
+        cs.tl.agreement(split, "train_cluster")
+        cs.tl.pseudotime(split, method="dpt")
+
+    assert next_draws(work) == next_draws(lambda: None)
 
 
 def test_umap_separates_the_types(split):

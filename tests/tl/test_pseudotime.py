@@ -1,5 +1,7 @@
 import anndata as ad
+import numpy as np
 import pytest
+from scipy.stats import spearmanr
 
 import countsplit as cs
 
@@ -22,6 +24,22 @@ def test_time_runs_from_the_root(gradient, method):
     assert gradient.obs["train_pseudotime"].agg(["min", "max"]).tolist() == pytest.approx([0, 1])
     cs.tl.pseudotime(gradient, method=method, root=gradient.obs["true_time"].argmax())
     assert correlation(gradient) < -0.9
+
+
+@pytest.mark.parametrize("method", ["pca", "dpt"])
+@pytest.mark.parametrize("n_lineages", [2, 3])
+def test_time_rises_along_every_lineage(n_lineages, method):
+    rng = np.random.default_rng(0)
+    time, lineage = rng.random(600), rng.integers(n_lineages, size=600)
+    slopes = rng.choice([-2, 0, 2], (n_lineages, 400), p=[0.15, 0.7, 0.15])
+    adata = ad.AnnData(rng.poisson(rng.lognormal(0, 1, 400) * 2 ** (time[:, None] * slopes[lineage])))
+    adata.obs["true_time"] = time
+    cs.pp.split(adata)
+    cs.tl.pseudotime(adata, method=method, root=time.argmin())
+    found = adata.obs["train_pseudotime"]
+    assert found.iloc[time.argmin()] == found.min() == 0
+    assert found.nsmallest(3).max() < 0.1
+    assert min(correlation(adata[lineage == each]) for each in range(n_lineages)) > 0.85
 
 
 @pytest.mark.parametrize("term", ["train_pseudotime", "bs(train_pseudotime, df=4)"])
@@ -93,3 +111,19 @@ def test_paul15_runs_between_the_erythroid_and_myeloid_ends(real_data, method):
     assert (scores[["Mpo", "Elane", "Ctsg"]] > 5).all()
     cs.tl.glm(adata, "~ bs(train_pseudotime, df=4)")
     assert (cs.get.results(adata).set_index("names").loc[["Car1", "Mpo"], "pvals_adj"] < 1e-10).all()
+
+
+@pytest.mark.parametrize("method", ["pca", "dpt"])
+def test_paul15_matures_along_both_lineages_from_a_progenitor(real_data, method):
+    adata = ad.read_h5ad(real_data / "paul15.h5ad")
+    cs.pp.split(adata)
+    types = adata.obs["cell_type"]
+    for root in adata.obs_names[types == "CMP"][:3]:
+        cs.tl.pseudotime(adata, method=method, root=root)
+        times = adata.obs["train_pseudotime"]
+        assert times[root] == times.min()
+        assert times.groupby(types, observed=True).median().idxmin() == "CMP"
+        for lineage, gene in (("erythroid", "Car1"), ("GMP", "Elane")):
+            cells = adata[types.isin(["CMP", lineage])]
+            counts = cells[:, gene].layers["test"].toarray().ravel()
+            assert spearmanr(cells.obs["train_pseudotime"], counts).statistic > 0.4

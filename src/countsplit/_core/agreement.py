@@ -33,7 +33,8 @@ def predict_held_out(points: np.ndarray, labels: np.ndarray, rng: np.random.Gene
             predicted[held] = labels[fitted][0]
             return
         weights = 1 / chance[labels[fitted]]
-        model = LinearSVC(dual=False, tol=1e-3).fit(
+        # This solver draws nothing, but without a seed scikit-learn takes one from NumPy's global generator.
+        model = LinearSVC(dual=False, tol=1e-3, random_state=0).fit(
             features[fitted], labels[fitted], weights / weights.mean()
         )
         predicted[held] = model.predict(features[held])

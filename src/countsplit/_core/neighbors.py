@@ -1,9 +1,11 @@
 """Nearest neighbours: exact for small data, through an inverted file for large."""
 
 import numpy as np
+from scipy import sparse
 
 from countsplit._core.closest import Search, as_candidates, closest
 from countsplit._core.kmeans import refine_centres
+from countsplit._kernels.neighbors import shared_neighbor_edges, squared_lengths
 from countsplit._parallel import progress, thread_map
 
 _EXACT_LIMIT = 20_000
@@ -40,3 +42,21 @@ def nearest_neighbors(points: np.ndarray, size: int, rng: np.random.Generator) -
     ):
         neighbors[cells] = found
     return neighbors
+
+
+def connectivities(points: np.ndarray, n_neighbors: int, rng: np.random.Generator) -> sparse.csr_matrix:
+    """Return the shared-neighbour graph as a symmetric matrix.
+
+    A type with fewer cells than a neighbourhood must take neighbours from far away, and modularity merges two
+    small groups for a few such links. So a link fades as far as it is longer than either end's neighbourhood.
+    """
+    neighbors = nearest_neighbors(points, n_neighbors, rng)
+    edges, weights = shared_neighbor_edges(neighbors)
+    first, second = edges.T
+    radii = squared_lengths(points, np.arange(len(points)), neighbors[:, -1])
+    lengths = squared_lengths(points, first, second)
+    # Identical cells have no radius, and must not be cut off for it.
+    reach = np.maximum(np.minimum(radii[first], radii[second]), lengths / 100)
+    weights *= np.divide(reach, lengths, out=np.ones_like(reach), where=reach < lengths)
+    graph = sparse.csr_matrix((weights, (first, second)), shape=(len(points), len(points)))
+    return graph + graph.T

@@ -1,11 +1,8 @@
 """From an embedding to an order of the cells."""
 
 import numpy as np
-from scipy import sparse
 
 from countsplit._core.arithmetic import ratio
-from countsplit._core.neighbors import nearest_neighbors
-from countsplit._kernels.neighbors import shared_neighbor_edges
 
 
 def above_noise(points: np.ndarray) -> np.ndarray:
@@ -23,15 +20,16 @@ def above_noise(points: np.ndarray) -> np.ndarray:
     return (centred @ (axes * signs * signal)).astype(np.float32)
 
 
-def first_component(points: np.ndarray, start: int | None) -> np.ndarray:
-    """Scale the first axis to run from 0 to 1, with the cell `start` in its earlier half."""
-    first = points[:, 0].astype(float)
-    times = (first - first.min()) / max(np.ptp(first), 1e-300)
-    return 1 - times if start is not None and times[start] > np.median(times) else times
+def straight_times(points: np.ndarray, start: int | None) -> np.ndarray:
+    """Return times from 0 to 1: the distance from the cell `start`, or without one the first axis.
 
-
-def connectivities(points: np.ndarray, n_neighbors: int, rng: np.random.Generator) -> sparse.csr_matrix:
-    """Return the shared-neighbour graph as a symmetric matrix."""
-    edges, weights = shared_neighbor_edges(nearest_neighbors(points, n_neighbors, rng))
-    graph = sparse.csr_matrix((weights, edges.T), shape=(len(points), len(points)))
-    return graph + graph.T
+    Lineages leave a root in several directions, so no single axis can start there.
+    """
+    if start is None:
+        times = points[:, 0].astype(float)
+    else:
+        squares = np.square(points - points[start], dtype=float).sum(axis=1)
+        # Noise adds to every squared distance, and would set the root apart from the cells just like it.
+        noise = np.sort(squares)[:2][-1]
+        times = np.sqrt(np.maximum(squares - noise, 0))
+    return (times - times.min()) / max(np.ptp(times), 1e-300)

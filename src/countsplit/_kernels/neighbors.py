@@ -52,3 +52,13 @@ def shared_neighbor_edges(neighbors: np.ndarray) -> tuple[np.ndarray, np.ndarray
                 weights[n_edges] = shared / (2 * size - shared)
                 n_edges += 1
     return edges[:n_edges], weights[:n_edges]
+
+
+@kernel
+def squared_lengths(points: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the squared distance within each pair of points, without a copy of them for every pair."""
+    lengths = np.zeros(len(first), np.float32)
+    for pair in range(len(first)):
+        for axis in range(points.shape[1]):
+            lengths[pair] += (points[first[pair], axis] - points[second[pair], axis]) ** 2
+    return lengths

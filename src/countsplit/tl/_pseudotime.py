@@ -9,7 +9,8 @@ from countsplit._adata.clustering import BatchKey, call_on_fold, embed_fold
 from countsplit._adata.origin import store_derived
 from countsplit._adata.store import check_key, require_writable
 from countsplit._core.clustering import Recipe
-from countsplit._core.ordering import above_noise, connectivities, first_component
+from countsplit._core.neighbors import connectivities
+from countsplit._core.ordering import above_noise, straight_times
 from countsplit._core.seeds import Rng, as_seed, generator
 from countsplit._parallel import threads
 
@@ -37,11 +38,12 @@ def pseudotime(
     adata
         A split object.
     method
-        ``"pca"``, the first component; ``"dpt"``, scanpy's diffusion pseudotime; or a function from
+        ``"pca"``, the straight distance from `root` in the components, or without a root the first
+        component; ``"dpt"``, scanpy's diffusion pseudotime, which follows curved paths; or a function from
         ``cs.get.fold(adata, "train")`` to one number per cell.
     root
-        Name or position of an early cell. Choose it from prior knowledge or from train. By default, time
-        starts at one end of the first component.
+        Name or position of the cell at time 0; time rises along every lineage that leaves it. Choose it from
+        prior knowledge or from train. By default, time starts at one end of the first component.
     batch_key
         One or more columns of ``obs`` whose shifts are removed from the components.
     n_pcs, n_top_genes, n_neighbors
@@ -80,7 +82,7 @@ def pseudotime(
             times = _as_times(call_on_fold(adata, "train", method, batch_key))
         else:
             points = above_noise(embed_fold(adata, "train", recipe, batch_key))
-            times = first_component(points, start) if method == "pca" else _diffusion(points, start, recipe)
+            times = straight_times(points, start) if method == "pca" else _diffusion(points, start, recipe)
     times = np.where(np.isfinite(times), times, np.nan)
     description = {"method": method if isinstance(method, str) else "custom"}
     store_derived(adata, key_added, times, kind="ordering", recipe=description)
