@@ -1,40 +1,126 @@
-"""Removing batch shifts from an embedding."""
+"""Removing batch shifts from an embedding.
+
+As in Harmony (Korsunsky et al. 2019), cells belong softly to states, and each batch's shift is measured in
+every state. Harmony asks every state to hold its share of every batch, which moves cell types onto each other
+when batches differ in composition. Here a batch has its own shares of the states.
+"""
 
 import numpy as np
 
-from countsplit._core.arithmetic import group_sums
+from countsplit._core.arithmetic import group_sums, ratio
 from countsplit._core.kmeans import kmeans
 from countsplit._core.strata import distinct_rows
+from countsplit._kernels.batches import reweigh
 
-_N_ROUNDS = 4
+_N_ROUNDS = 8
+# Shares must settle before shifts are measured, or composition is taken for a shift.
+_N_SHARE_STEPS = 2
+_MAX_STATES = 100
+_SAMPLED_CELLS_PER_STATE = 30
+# A cell's affinity to a state is exp(cosine / width). Wider states merge types that only one batch has.
+_WIDTH = 0.075
 # Cells' worth of belief that a state shifts like its batch as a whole.
-_PRIOR_CELLS = 5.0
+_PRIOR_CELLS = 3.0
+# States' worth of belief that a batch needs no further shift, which holds small batches in place.
+_PRIOR_STATES = 3.0
+# Cells added to a batch's count in a state. A small batch has less than one in each.
+_SMOOTHING = 0.3
+# A batch counts as missing from a state below about this part of its due. A 90/10 mix leaves it 0.2.
+_MISSING = 0.12
+# The squared offset that composition may give a batch, as a multiple of the signal variance within batches.
+# A 90/10 mix of two types gives 1.8.
+_COMPOSITION = 2.0
 
 
 def align_batches(points: np.ndarray, batches: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Subtract each batch's shift, measured within cell states so that batches may differ in composition."""
-    batches = distinct_rows(batches)
-    n_batches = batches.max() + 1
-    n_states = int(np.clip(len(points) // (40 * n_batches), 1, 16))
-    aligned = points - _shifts(points, batches, np.zeros_like(batches), 1)[1]
-    for done in range(_N_ROUNDS):
-        states = kmeans(aligned, n_states, rng, n_starts=1)
-        whole, by_state = _shifts(points, batches, states, n_states)
-        aligned = points - (whole if done < _N_ROUNDS - 2 else by_state)
+    """Subtract the shifts of every column of `batches`, fitting each to what the others leave."""
+    aligned = np.array(points, np.float32)
+    columns = [_Column(codes, aligned) for codes in batches.T if codes.min() < codes.max()]
+    if not columns:
+        return aligned
+    centres, groups = _first_centres(aligned, rng), distinct_rows(batches)
+    shares = np.ones((groups.max() + 1, len(centres)), np.float32)
+    weights = np.empty((len(points), len(centres)), np.float32)
+    for _ in range(_N_ROUNDS):
+        directions = _directions(aligned)
+        np.exp(np.matmul(directions, _directions(centres).T / _WIDTH, out=weights), out=weights)
+        reweigh(weights, shares, groups)
+        for _ in range(_N_SHARE_STEPS):
+            previous, shares = shares, _shares(group_sums(weights, groups, len(shares)))
+            reweigh(weights, shares / previous, groups)
+        centres = weights.T @ directions
+        for column in columns:
+            column.refit(aligned, weights)
     return aligned
 
 
-def _shifts(
-    points: np.ndarray, batches: np.ndarray, states: np.ndarray, n_states: int
-) -> tuple[np.ndarray, ...]:
-    """Return each cell's shift under the model state + batch, and with a shrunken interaction."""
-    n_batches = batches.max() + 1
-    pairs = states * n_batches + batches
-    sizes = np.bincount(pairs, minlength=n_states * n_batches)[:, None]
-    means = group_sums(points, pairs, len(sizes)) / np.maximum(sizes, 1)
-    by_batch = np.tile(np.eye(n_batches), (n_states, 1))
-    design = np.hstack([np.repeat(np.eye(n_states), n_batches, axis=0), by_batch])
-    effects = np.linalg.lstsq(design * np.sqrt(sizes), means * np.sqrt(sizes))[0]
-    whole = by_batch @ effects[n_states:]
-    interaction = (means - design @ effects) * sizes / (sizes + _PRIOR_CELLS)
-    return whole.astype(np.float32)[pairs], (whole + interaction).astype(np.float32)[pairs]
+def _first_centres(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    # Fewer states put several types in one; more leave each too few cells of a batch to measure its shift.
+    n_states = int(np.clip(np.sqrt(len(points) / 2), 1, _MAX_STATES))
+    sample = _directions(points[rng.permutation(len(points))[: _SAMPLED_CELLS_PER_STATE * n_states]])
+    return group_sums(sample, kmeans(sample, n_states, rng, n_starts=1), n_states)
+
+
+def _directions(points: np.ndarray) -> np.ndarray:
+    return ratio(points, np.sqrt(np.einsum("ij,ij->i", points, points))[:, None])
+
+
+class _Column:
+    """One division of the cells into batches. It keeps its shifts subtracted from `aligned`, in place."""
+
+    def __init__(self, codes: np.ndarray, aligned: np.ndarray) -> None:
+        self.codes = codes
+        self.members = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+        aligned -= _shifts_beyond_composition(aligned, codes).astype(np.float32)[codes]
+        self.shifts = np.zeros_like(aligned)
+
+    def refit(self, aligned: np.ndarray, weights: np.ndarray) -> None:
+        """Measure shares and shifts anew, given each cell's `weights` in the states."""
+        aligned += self.shifts
+        sums = np.array([weights[cells].T @ aligned[cells] for cells in self.members], float)
+        sizes = group_sums(weights, self.codes, len(self.members)).astype(float)
+        shifts = _shifts_by_state(sums, sizes).astype(np.float32)
+        for cells, by_state in zip(self.members, shifts, strict=True):
+            self.shifts[cells] = weights[cells] @ by_state
+        aligned -= self.shifts
+
+
+def _shifts_beyond_composition(points: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Return the part of each batch's mean that another mix of the same cell types would not explain.
+
+    Composition moves a mean only along the axes on which cells differ within batches, while a batch effect
+    may point anywhere. Its variance is fitted by likelihood, and each axis is shrunk accordingly.
+    """
+    sizes = np.bincount(codes)[:, None]
+    means = ratio(group_sums(points, codes, len(sizes)), sizes)
+    within = points - means.astype(np.float32)[codes]
+    variances, axes = np.linalg.eigh((within.T @ within).astype(float) / len(points))
+    offsets = (means - sizes.T @ means / len(points)) @ axes
+    signal = np.maximum(variances - np.median(variances), 0)
+    innocent = _COMPOSITION * signal + ratio(variances.clip(0), sizes)
+    effects = np.geomspace(1e-4, 1, 20)[:, None, None] * max(np.square(offsets).max(), 1e-12)
+    deviances = (np.log(effects + innocent) + offsets**2 / (effects + innocent)).sum(axis=(1, 2))
+    effect = effects[deviances.argmin()]
+    return (offsets * effect / (effect + innocent)) @ axes.T
+
+
+def _shifts_by_state(sums: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Fit state + batch + a random interaction to batches by states, and return the last two terms."""
+    own = sizes / (sizes + _PRIOR_CELLS)
+    weighted = sums / (sizes + _PRIOR_CELLS)[..., None]
+    by_batch = own.sum(axis=1, keepdims=True) + _PRIOR_STATES
+    spread = (own / by_batch).T
+    normal = np.diag(own.sum(axis=0) + 1e-9) - spread @ own
+    states = np.linalg.solve(normal, weighted.sum(axis=0) - spread @ weighted.sum(axis=1))
+    whole = ((weighted.sum(axis=1) - own @ states) / by_batch)[:, None]
+    return whole + weighted - own[..., None] * (states + whole)
+
+
+def _shares(sizes: np.ndarray) -> np.ndarray:
+    """Return each batch's share of each state, relative to its due, for the next assignment.
+
+    A state that lacks a batch altogether may have a shifted twin there, so it draws that batch's cells. Those
+    of a type that is really missing are too far away to answer.
+    """
+    due = np.outer(sizes.sum(axis=1), sizes.sum(axis=0)) / sizes.sum()
+    return (sizes + _SMOOTHING) / (due + _SMOOTHING) + np.exp(-((ratio(sizes, due) / _MISSING) ** 2))

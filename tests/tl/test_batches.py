@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+from batches import SIMULATED, components, real_cases, scores
+from scenarios import null_pvalues
+from sklearn.metrics import adjusted_rand_score
+
+import countsplit as cs
+from countsplit._core.batches import align_batches
+
+
+def mean_scores(make, n_runs):
+    found = []
+    for rng in map(np.random.default_rng, range(10, 10 + n_runs)):
+        points, batches, types = components(make(rng))
+        found.append(scores(align_batches(points, batches, rng), batches, types))
+    return {name: np.mean([run[name] for run in found]) for name in found[0]}
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "90/10, no effect",
+        "90/10, with an effect",
+        "a type in each batch alone",
+        "batches further apart than types",
+        "effects that differ by type",
+        "a rare type",
+        "100 batches of 30 cells",
+    ],
+)
+def test_clusters_are_the_types_and_batches_mix(case):
+    found = mean_scores(SIMULATED[case], 2)
+    assert found["ARI"] > 0.97
+    assert found["mixing"] > 0.85
+
+
+@pytest.mark.parametrize("case", ["90/10, no effect, close types", "100 batches, 90/10, close types"])
+def test_composition_is_not_taken_for_a_shift(case):
+    # Labelling cells by their batch would score 0.9.
+    assert mean_scores(SIMULATED[case], 3)["purity"] > 0.95
+
+
+def test_every_column_is_removed():
+    adata = SIMULATED["two columns"](np.random.default_rng(10))
+    cs.pp.split(adata)
+    for batch_key, recovered in (("second", False), ("batch", False), (["batch", "second"], True)):
+        cs.tl.cluster(adata, batch_key=batch_key)
+        assert (adjusted_rand_score(adata.obs["cell_type"], adata.obs["train_cluster"]) > 0.98) == recovered
+    cs.tl.agreement(adata, "train_cluster", method="recluster")
+    assert adata.uns["agreement"]["ari"] > 0.95
+
+
+def test_known_shifts_of_crossed_columns_are_recovered():
+    rng = np.random.default_rng(0)
+    truth = rng.normal(0, 2, (5, 30))[rng.integers(5, size=2000)] + rng.normal(size=(2000, 30))
+    # Most of the 1,600 combinations hold a cell or none, so each column must be fitted by itself.
+    batches = rng.integers(40, size=(2000, 2))
+    shifts = sum(rng.normal(size=(40, 30))[codes] for codes in batches.T)
+    left = align_batches(truth + shifts, batches, rng) - truth
+    assert left.var(axis=0).sum() < 0.1 * shifts.var(axis=0).sum()
+
+
+def test_one_batch_changes_nothing(clustered):
+    expected = clustered.obsm["X_train_pca"]
+    clustered.obs["only"] = "one"
+    cs.tl.cluster(clustered, batch_key="only")
+    np.testing.assert_array_equal(clustered.obsm["X_train_pca"], expected)
+
+
+@pytest.mark.parametrize("n_batches", [2, 30])
+def test_markers_stay_calibrated(n_batches):
+    pvalues = []
+    for run in range(8):
+        adata = cs.datasets.simulate(600, 300, n_types=1, n_batches=n_batches, batch_sd=0.5, rng=run)
+        cs.pp.split(adata)
+        cs.tl.cluster(adata, batch_key="batch")
+        cs.tl.rank_genes_groups(adata, "train_cluster")
+        pvalues.append(null_pvalues(adata, cs.get.results(adata))[0])
+    assert 0.03 < (np.concatenate(pvalues) < 0.05).mean() < 0.06
+
+
+@pytest.mark.parametrize("columns", ["condition", "sample", "both"])
+def test_kang_clusters_hold_both_conditions(real_data, columns):
+    found = mean_scores(real_cases(real_data)[f"kang_conditions, by {columns}"], 2)
+    assert found["one batch"] == 0
+    assert found["mixing"] > 0.86
+    assert found["purity"] > 0.86
