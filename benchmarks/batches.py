@@ -68,9 +68,13 @@ SKEWED = [[0.9, 0.1], [0.1, 0.9]]
 SIMULATED = {
     "90/10, no effect": partial(simulated, shares=SKEWED, n_cells=600, batch_sd=0),
     "90/10, no effect, close types": partial(simulated, shares=SKEWED, batch_sd=0, logfoldchange=1),
+    "98/2, no effect": partial(simulated, shares=[[0.98, 0.02], [0.02, 0.98]], batch_sd=0, logfoldchange=1.5),
     "90/10, with an effect": partial(simulated, shares=SKEWED, batch_sd=0.6),
     "90/10, with an effect, close types": partial(simulated, shares=SKEWED, batch_sd=0.4, logfoldchange=1),
     "a type in each batch alone": partial(simulated, shares=[[1, 1, 1, 0], [1, 1, 0, 1]], batch_sd=0.6),
+    "hardly a type in common, no effect": partial(
+        simulated, shares=[[1, 1, 0.005, 0.005], [0.005, 0.005, 1, 1]], batch_sd=0
+    ),
     "batches further apart than types": partial(simulated, shares=np.ones((3, 4)), batch_sd=1.5),
     "effects that differ by type": partial(
         simulated, shares=np.ones((4, 4)), batch_sd=0.5, batch_by_type_sd=0.5

@@ -20,6 +20,7 @@ def mean_scores(make, n_runs):
     "case",
     [
         "90/10, no effect",
+        "98/2, no effect",
         "90/10, with an effect",
         "a type in each batch alone",
         "batches further apart than types",

@@ -27,9 +27,8 @@ _PRIOR_STATES = 3.0
 _SMOOTHING = 0.3
 # A batch counts as missing from a state below about this part of its due. A 90/10 mix leaves it 0.2.
 _MISSING = 0.12
-# The squared offset that composition may give a batch, as a multiple of the signal variance within batches.
-# A 90/10 mix of two types gives 1.8.
-_COMPOSITION = 2.0
+# The share of a batch's cells, such as doublets, that may lie in a gap between batches.
+_STRAGGLERS = 0.01
 
 
 def align_batches(points: np.ndarray, batches: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -71,7 +70,9 @@ class _Column:
     def __init__(self, codes: np.ndarray, aligned: np.ndarray) -> None:
         self.codes = codes
         self.members = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
-        aligned -= _shifts_beyond_composition(aligned, codes).astype(np.float32)[codes]
+        centre = aligned.mean(axis=0, dtype=float)
+        for cells in self.members:
+            aligned[cells] -= _gap(aligned[cells] - centre)
         self.shifts = np.zeros_like(aligned)
 
     def refit(self, aligned: np.ndarray, weights: np.ndarray) -> None:
@@ -85,23 +86,14 @@ class _Column:
         aligned -= self.shifts
 
 
-def _shifts_beyond_composition(points: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """Return the part of each batch's mean that another mix of the same cell types would not explain.
+def _gap(points: np.ndarray) -> np.ndarray:
+    """Return the shift by which a batch's cells fall short of reaching the origin, the mean of all cells.
 
-    Composition moves a mean only along the axes on which cells differ within batches, while a batch effect
-    may point anywhere. Its variance is fitted by likelihood, and each axis is shrunk accordingly.
+    States cannot join batches that lie far apart. Subtracting the whole mean would, but that also holds the
+    batch's composition. No mix of its cells lies beyond the last of them, so this much is a batch effect.
     """
-    sizes = np.bincount(codes)[:, None]
-    means = ratio(group_sums(points, codes, len(sizes)), sizes)
-    within = points - means.astype(np.float32)[codes]
-    variances, axes = np.linalg.eigh((within.T @ within).astype(float) / len(points))
-    offsets = (means - sizes.T @ means / len(points)) @ axes
-    signal = np.maximum(variances - np.median(variances), 0)
-    innocent = _COMPOSITION * signal + ratio(variances.clip(0), sizes)
-    effects = np.geomspace(1e-4, 1, 20)[:, None, None] * max(np.square(offsets).max(), 1e-12)
-    deviances = (np.log(effects + innocent) + offsets**2 / (effects + innocent)).sum(axis=(1, 2))
-    effect = effects[deviances.argmin()]
-    return (offsets * effect / (effect + innocent)) @ axes.T
+    direction = _directions(points.mean(axis=0, keepdims=True, dtype=float))[0]
+    return direction * max(np.quantile(points @ direction, _STRAGGLERS), 0)
 
 
 def _shifts_by_state(sums: np.ndarray, sizes: np.ndarray) -> np.ndarray:
