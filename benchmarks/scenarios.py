@@ -43,6 +43,17 @@ def two_groups(rng, n_first, *, n_cells=1000, n_genes=400, theta=(3.0, 3.0), dep
     return adata
 
 
+def with_deep_cells(make, factor, n_cells=1):
+    """Multiply the counts of a few cells, noise and all, as a pooled well or uncollapsed reads would."""
+
+    def make_deep(rng):
+        adata = make(rng)
+        adata.X = sparse.diags(np.where(np.arange(adata.n_obs) < n_cells, factor, 1.0)) @ adata.X
+        return adata
+
+    return make_deep
+
+
 def at_equal_depth(rng, counts):
     """Thin every cell to the depth of the lowest tenth, and drop that tenth."""
     totals = counts.sum(axis=1).A1
@@ -236,6 +247,13 @@ SCENARIOS = {
     "half of the cells with theta 0.5 against 10": _groups(500, theta=(0.5, 10.0)),
     "10% of cells 5 times as deep": _groups(100, depth=5.0),
     "10% of cells 5 times as shallow": _groups(100, depth=0.2),
+    "noise, 1 of 700 cells times 300, Leiden": Scenario(with_deep_cells(_noise(700, 500), 300), leiden),
+    "null genes between 4 types, 1 of 700 cells times 300": Scenario(
+        with_deep_cells(_types(700), 300), leiden
+    ),
+    "null genes between 4 types, 10 of 700 cells times 10,000": Scenario(
+        with_deep_cells(_types(700), 10_000, 10), leiden
+    ),
     "noise in 3 batches, as key and covariate": Scenario(
         _types(900, 300, n_types=1, n_batches=3, batch_sd=0.5), partial(cut, batch_key="batch")
     ),

@@ -22,7 +22,7 @@ def read_held_out(adata: AnnData, groups: np.ndarray, size_factors: SizeFactors,
     test = fold_rows(adata, "test")
     depth = fold_depth(test, groups, size_factors, adata)
     dispersions = as_dispersions(fold_theta(adata, "test"))
-    return HeldOut(test, fold_rows(adata, "train") if guard else None, depth, dispersions)
+    return HeldOut.of(test, fold_rows(adata, "train") if guard else None, depth, dispersions)
 
 
 def fold_depth(fold: Rows, groups: np.ndarray, size_factors: SizeFactors, adata: AnnData) -> Depth:

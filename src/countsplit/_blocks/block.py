@@ -32,6 +32,14 @@ class Block(NamedTuple):
         """The leading arguments of most kernels."""
         return self.indptr, self.indices, self.data
 
+    def scaled(self, scales: np.ndarray) -> "Block":
+        """Multiply each row by a number, which is 1 for most."""
+        changed = np.flatnonzero(scales != 1)
+        data = self.data.copy() if len(changed) else self.data
+        for row in changed:
+            data[self.indptr[row] : self.indptr[row + 1]] *= scales[row]
+        return self._replace(data=data)
+
     def to_scipy(self) -> sparse.csr_matrix:
         """Wrap the same memory as a SciPy matrix."""
         shape = (len(self.indptr) - 1, self.n_columns)

@@ -36,13 +36,7 @@ def map_lazily(function: Callable[..., R], sources: Sequence[Rows]) -> Iterator[
     """Yield `function(*blocks)` for each run of rows, in order."""
 
     def apply(rows: slice, *pieces: Any) -> R:
-        whole = slice(0, rows.stop - rows.start)
-        return function(
-            *(
-                read_block(piece, whole, rows.start, source.dtype, repair=source.repair)
-                for piece, source in zip(pieces, sources, strict=True)
-            )
-        )
+        return function(*(source.read(rows, piece) for piece, source in zip(pieces, sources, strict=True)))
 
     matrices, bounds = [source.matrix for source in sources], sources[0].bounds
     tallest = max(matrix.chunksize[0] for matrix in matrices if is_lazy(matrix))

@@ -67,6 +67,7 @@ class Rows:
     dtype: type = np.float64
     repair: bool = False
     transposed: bool = False
+    scales: np.ndarray | None = None  # multiply each row as it is read
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -105,9 +106,15 @@ class Rows:
 
         return sparse.vstack(list(map_blocks(pick, self, task=task)), format="csr")
 
-    def read(self, rows: slice) -> Block:
-        """Read one block of an in-memory matrix."""
-        return read_block(self.matrix, rows, rows.start, self.dtype, repair=self.repair)
+    def scaled(self, scales: np.ndarray) -> "Rows":
+        """View the matrix with each row multiplied by a number."""
+        return replace(self, scales=scales)
+
+    def read(self, rows: slice, piece: Any = None) -> Block:
+        """Read one block of an in-memory matrix, or the `piece` that was computed for these rows."""
+        matrix, within = (self.matrix, rows) if piece is None else (piece, slice(0, piece.shape[0]))
+        block = read_block(matrix, within, rows.start, self.dtype, repair=self.repair)
+        return block if self.scales is None else block.scaled(self.scales[rows])
 
 
 def map_blocks(function: Callable[..., R], *sources: Rows, task: str) -> Iterable[R]:

@@ -12,13 +12,19 @@ MIN_GENES_FOR_SIZES = 10
 _STARTING_DISPERSION = 0.5
 # Bounds the weight of any one gene.
 _SMALLEST_DISPERSION = 0.01
+# No cell counts for more than this many cells of mean depth, or its own noise would pass for a group's.
+_MAX_INFLUENCE = 5.0
 
 
 @dataclass(frozen=True)
 class Depth:
-    """Size factors, and each gene's moments over all cells, whatever their type."""
+    """Size factors, and each gene's moments over all cells, whatever their type.
+
+    Moments and totals are those of the counts times `scales`, which are 1 except for the deepest cells.
+    """
 
     sizes: np.ndarray
+    scales: np.ndarray
     means: np.ndarray  # at size factor 1
     dispersions: np.ndarray  # 1 / theta
     group_totals: np.ndarray  # groups by genes
@@ -48,10 +54,11 @@ def estimate_depth(rows: Rows, *, groups: np.ndarray | None = None, sizes: np.nd
     alike = np.zeros(rows.shape[0], np.int64) if groups is None else np.minimum(groups, 0)
     groups = alike if groups is None else groups
     if sizes is not None:
-        return _moments(rows, groups, sizes=sizes)
-    depth = _moments(rows, alike, weights=np.ones(rows.shape[1]))
-    depth = _moments(rows, alike, weights=1 / (1 + depth.means * _STARTING_DISPERSION))
-    return _moments(rows, groups, weights=depth.weights)
+        return _moments(rows, groups, _scales(sizes, groups), sizes=sizes)
+    depth = _moments(rows, alike, np.ones(rows.shape[0]), weights=np.ones(rows.shape[1]))
+    weights = 1 / (1 + depth.means * _STARTING_DISPERSION)
+    depth = _moments(rows, alike, _scales(depth.sizes, groups), weights=weights)
+    return _moments(rows, groups, _scales(depth.sizes, groups), weights=depth.weights)
 
 
 def depth_or_flat(rows: Rows) -> Depth:
@@ -69,17 +76,30 @@ def restrict_depth(rows: Rows, depth: Depth, genes: np.ndarray) -> Depth:
     return replace(depth, sizes=np.concatenate(list(totals)) / (weights @ depth.means))
 
 
+def _scales(sizes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Return the factors that leave no size above `_MAX_INFLUENCE` times the mean of the scaled sizes."""
+    ordered = np.sort(sizes[(groups >= 0) & (sizes > 0)])
+    means_if_capped = (np.cumsum(ordered) + ordered * np.arange(len(ordered))[::-1]) / max(len(ordered), 1)
+    cap = _MAX_INFLUENCE * means_if_capped[ordered <= _MAX_INFLUENCE * means_if_capped].max(initial=0)
+    return np.divide(cap, sizes, out=np.ones(len(sizes)), where=(sizes > cap) & (cap > 0))
+
+
 def _moments(
-    rows: Rows, groups: np.ndarray, *, weights: np.ndarray | None = None, sizes: np.ndarray | None = None
+    rows: Rows,
+    groups: np.ndarray,
+    scales: np.ndarray,
+    *,
+    weights: np.ndarray | None = None,
+    sizes: np.ndarray | None = None,
 ) -> Depth:
-    n_groups = max(int(groups.max()) + 1, 1)
+    n_groups, given = max(int(groups.max()) + 1, 1), None if sizes is None else sizes * scales
 
     def summarise(block: Block) -> tuple[np.ndarray, np.ndarray]:
-        here = weighted_totals(*block.arrays, weights) if sizes is None else sizes[block.rows]
+        here = weighted_totals(*block.arrays, weights) if given is None else given[block.rows]
         return here, pearson_moments(*block.arrays, here, groups[block.rows], n_groups, block.n_columns)
 
     pieces, sums = [], np.zeros((n_groups, rows.shape[1], 2))
-    for piece, moments in map_blocks(summarise, rows, task="size factors"):
+    for piece, moments in map_blocks(summarise, rows.scaled(scales), task="size factors"):
         pieces.append(piece)
         sums += moments
     found = np.concatenate(pieces)
@@ -98,4 +118,4 @@ def _moments(
     excess = np.maximum(variances - means, 0)
     dispersions = np.divide(excess, means**2 * used.mean(), out=np.zeros_like(means), where=means > 0)
     scale = used.mean() if sizes is None else 1.0
-    return Depth(found / scale, means * scale, dispersions, sums[..., 0])
+    return Depth(found / scale / scales, scales, means * scale, dispersions, sums[..., 0])

@@ -98,15 +98,15 @@ def _make_panels(
             depth.weights[genes] / depth.information[genes].sum(),
             find_states(rows, other, ~genes, known, rng),
             # Shallow cells would otherwise get huge weights from the other panel's sampling noise.
-            _cell_weights(other.sizes + 1 / depth.information[~genes].sum()),
+            _cell_weights(other.sizes + 1 / depth.information[~genes].sum(), depth.scales),
         )
         for genes, own, other in zip(masks, halves, halves[::-1], strict=True)
     ]
 
 
-def _cell_weights(sizes: np.ndarray) -> np.ndarray:
+def _cell_weights(sizes: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """Weigh the two moments as a regression through the origin would, so that most of their noise cancels."""
-    second = (1 + sizes[:, None] * _LEVELS) ** -2
+    second = (1 / scales[:, None] + sizes[:, None] * _LEVELS) ** -2
     return np.stack([second * sizes[:, None], second], axis=-1)
 
 

@@ -26,6 +26,12 @@ class HeldOut:
     depth: Depth
     dispersions: np.ndarray
 
+    @classmethod
+    def of(cls, test: Rows, train: Rows | None, depth: Depth, dispersions: np.ndarray) -> "HeldOut":
+        """Scale the deepest cells down, with their size factors."""
+        scaled = replace(depth, sizes=depth.sizes * depth.scales, scales=np.ones(len(depth.scales)))
+        return cls(test.scaled(depth.scales), train and train.scaled(depth.scales), scaled, dispersions)
+
     def with_depth(self, depth: Depth) -> "HeldOut":
         """Return the same folds with other size factors."""
         return replace(self, depth=depth)
