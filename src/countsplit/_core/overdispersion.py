@@ -21,8 +21,9 @@ MIN_CELLS = 20
 # A cell's residual weighs 1 / (1 + size factor x level), at the level nearest to the gene's mean / theta.
 _LEVELS = np.array([0.0, 0.5, 2.0, 10.0])
 _LEVEL_EDGES = np.array([0.2, 1.0, 5.0])
-# Prior spread of a state's dispersion around its expectation: relative, and absolute.
-_RELATIVE_SPREAD, _ABSOLUTE_SPREAD = 0.7, 0.02
+# Prior spread of a state's dispersion around its expectation: relative, and absolute. It is wide because
+# a gene's dispersion is often several times lower in the states that express it, most of all in read counts.
+_RELATIVE_SPREAD, _ABSOLUTE_SPREAD = 1.5, 0.02
 
 
 class _Panel(NamedTuple):
@@ -155,7 +156,8 @@ def _shrink(moments: _Moments, overall: np.ndarray) -> np.ndarray:
     """Shrink each state's dispersion towards the gene's own, times a factor for the state."""
 
     def deviation_and_precision(expected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        noise = 2 * (1 + moments.mean * expected) ** 2 * (1 + 2 * expected)
+        # The folds covary by the variance that these cells have, so its heavy tail is no reason to doubt it.
+        noise = 2 * (1 + moments.mean * expected) ** 2
         deviation = ratio(moments.second - (1 + expected) * moments.square, moments.mean**2)
         return deviation, moments.n_cells * moments.mean**2 / noise
 
