@@ -30,7 +30,7 @@ def without_leak(
     train_score = (contrasts * sums.train_residual).sum(axis=0)
     variance, train_variance = information * residuals.scale, information * residuals.train_scale
     # The best of several columns was chosen on test, which raises both folds' scores by chance.
-    typical = score / np.sqrt(n_columns)
+    typical = np.sign(score) * np.sqrt(np.maximum(score**2 - (n_columns - 1) * variance, 0))
     by_choice = (n_columns - 1) * residuals.leak**2 * ratio(train_variance, variance)
     in_train = np.minimum(ratio(train_score**2, train_variance) - by_choice, _LARGEST_SQUARE)
     in_test = np.minimum(ratio(typical**2, variance), _LARGEST_SQUARE)
