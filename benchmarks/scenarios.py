@@ -13,10 +13,11 @@ import countsplit as cs
 from countsplit._core.adjustment import adjust_pvalues
 
 
-def noise(rng, n_cells, n_genes, log_mean=0.0, law="nb", depth=1.0, theta=None):
-    """Simulate one population, apart from the package's own simulator."""
+def noise(rng, n_cells, n_genes, log_mean=0.0, law="nb", depth=1.0, theta=None, effects=0.0):
+    """Simulate one population, apart from the package's own simulator; `effects` are added to log means."""
     theta = np.exp(rng.uniform(np.log(0.5), np.log(20), n_genes)) if theta is None else theta
     means = (rng.lognormal(0, 0.4, n_cells) * depth)[:, None] * rng.lognormal(log_mean, 1.3, n_genes)
+    means *= np.exp(effects)
     if law == "lognormal":
         variance = 2 * np.log1p(1 / theta)
         means *= np.exp(rng.normal(-variance / 2, np.sqrt(variance), means.shape))
@@ -41,6 +42,35 @@ def two_groups(rng, n_first, *, n_cells=1000, n_genes=400, theta=(3.0, 3.0), dep
     )
     adata.obs["group"] = np.where(first, "first", "second")
     return adata
+
+
+def some_genes_rise(rng, share, factor, n_cells=1000, n_genes=500, log_mean=0.0):
+    """Simulate a group in which many genes rise a little, and none falls."""
+    first, rising = np.arange(n_cells) < n_cells // 2, np.arange(n_genes) < share * n_genes
+    adata = noise(rng, n_cells, n_genes, log_mean, effects=np.outer(first, rising) * np.log(factor))
+    adata.obs["group"], adata.var["marker"] = np.where(first, "first", "second"), rising
+    return adata
+
+
+def steep_covariate(rng, slope=1.5, share=0.2, n_cells=1000, n_genes=300):
+    """Simulate genes that follow a covariate steeply, and a null label that marks its upper end."""
+    covariate, moving = rng.normal(size=n_cells), np.arange(n_genes) < share * n_genes
+    slopes = moving * rng.choice([-slope, slope], n_genes)
+    adata = noise(rng, n_cells, n_genes, effects=np.outer(covariate, slopes))
+    adata.obs["covariate"] = covariate
+    adata.obs["group"] = np.where(covariate + rng.normal(0, 0.5, n_cells) > 1, "first", "second")
+    return adata
+
+
+def small_levels(rng, n_levels, size, log_mean=0.0):
+    adata = noise(rng, n_levels * size, 300, log_mean)
+    adata.obs["group"] = (np.arange(adata.n_obs) % n_levels).astype(str)
+    return adata
+
+
+def given_term(adata, guard, formula="~ group", terms=None):
+    cs.tl.glm(adata, formula, terms=terms, assume_independent=True, leak_guard=guard)
+    return null_pvalues(adata, cs.get.results(adata, key="glm"))
 
 
 def with_deep_cells(make, factor, n_cells=1):

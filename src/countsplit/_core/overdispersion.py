@@ -21,9 +21,8 @@ MIN_CELLS = 20
 # A cell's residual weighs 1 / (1 + size factor x level), at the level nearest to the gene's mean / theta.
 _LEVELS = np.array([0.0, 0.5, 2.0, 10.0])
 _LEVEL_EDGES = np.array([0.2, 1.0, 5.0])
-# Prior spread of a state's dispersion around its expectation: relative, and absolute. It is wide because
-# a gene's dispersion is often several times lower in the states that express it, most of all in read counts.
-_RELATIVE_SPREAD, _ABSOLUTE_SPREAD = 1.5, 0.02
+# Prior spread of a state's dispersion around its expectation: relative, and absolute.
+_RELATIVE_SPREAD, _ABSOLUTE_SPREAD = 0.7, 0.02
 
 
 class _Panel(NamedTuple):
@@ -155,18 +154,22 @@ def _pool(moments: _Moments, guess: np.ndarray) -> np.ndarray:
 def _shrink(moments: _Moments, overall: np.ndarray) -> np.ndarray:
     """Shrink each state's dispersion towards the gene's own, times a factor for the state."""
 
-    def deviation_and_precision(expected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        # The folds covary by the variance that these cells have, so its heavy tail is no reason to doubt it.
-        noise = 2 * (1 + moments.mean * expected) ** 2
-        deviation = ratio(moments.second - (1 + expected) * moments.square, moments.mean**2)
-        return deviation, moments.n_cells * moments.mean**2 / noise
+    def deviation_from(expected: np.ndarray) -> np.ndarray:
+        return ratio(moments.second - (1 + expected) * moments.square, moments.mean**2)
 
-    deviation, precision = deviation_and_precision(overall)
+    def precision_at(dispersions: np.ndarray) -> np.ndarray:
+        return moments.n_cells * moments.mean**2 / (2 * (1 + moments.mean * dispersions) ** 2)
+
     # However well a gene is measured, its own spread limits what it says about the state.
+    precision = precision_at(overall)
     weights = precision * overall / (1 + precision * (_RELATIVE_SPREAD * overall) ** 2)
-    factors = 1 + (weights * deviation).sum(axis=1) / (weights @ overall + _RELATIVE_SPREAD**-2)
+    factors = 1 + (weights * deviation_from(overall)).sum(axis=1) / (weights @ overall + _RELATIVE_SPREAD**-2)
     expected = np.clip(factors, 0.1, 10)[:, None] * overall
-    deviation, precision = deviation_and_precision(expected)
+    deviation = deviation_from(expected)
+    # A calm state takes all its cells to agree, but a noisy one only an outlier. A theta that followed that
+    # outlier would mark the state's cells in train, and states know the test counts of other genes.
+    own = expected + deviation
+    precision = np.where(deviation > 0, ratio(precision_at(np.abs(own)), 1 + 2 * own), precision_at(expected))
     # Noise can only raise a dispersion of zero, so a Poisson gene needs clear evidence to leave it.
     absolute = _ABSOLUTE_SPREAD * beyond(deviation * np.sqrt(precision), 3.0)
     evidence = precision * (_RELATIVE_SPREAD * expected + absolute) ** 2
