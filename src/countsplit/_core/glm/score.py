@@ -38,11 +38,9 @@ def score_test(
     ratios = np.array([variance_ratio(residuals, sums, side, plain) for side in sides])
     parts = np.array([(side**2 * sums.weight).sum(axis=0) for side in sides])
     inflation = ratio((parts * ratios).sum(axis=0), parts.sum(axis=0))
-    z = ratio(
-        without_leak(score, information, residuals, sums, contrasts, n_columns), np.sqrt(pooled * inflation)
-    )
+    error = np.sqrt(pooled * inflation)
+    z = ratio(without_leak(score, information, residuals, sums, contrasts, n_columns), error)
 
-    genes = np.flatnonzero(z**2 > chdtri(n_columns, _TAIL_BEGINS))
     shares = ratio(sums.weight, sums.weight.sum(axis=0))
     # An NB variance that grows by lowering theta brings larger jumps with it.
     fano = 1 + residuals.means * residuals.dispersions
@@ -50,6 +48,10 @@ def score_test(
     # A side that holds most of the variance already supplies the large residuals.
     held = ratios * [(shares * (side != 0)).sum(axis=0) for side in sides]
     stretch = np.minimum(stretch, 1 / np.clip(held, 1e-12, 1))
+    lean = (np.array([(side * shares).sum(axis=0) for side in sides]) * ratios * stretch).sum(axis=0)
+    # If the noisier side is low by chance, so is the variance. Half of that slope makes both tails alike.
+    z /= np.sqrt(1 + np.maximum(-0.5 * ratio(residuals.skew * lean, error) * np.clip(z, -4, 4), 0))
+    genes = np.flatnonzero(z**2 > chdtri(n_columns, _TAIL_BEGINS))
     law = (
         residuals.values,
         residuals.frequencies,
