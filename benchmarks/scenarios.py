@@ -62,14 +62,14 @@ def steep_covariate(rng, slope=1.5, share=0.2, n_cells=1000, n_genes=300):
     return adata
 
 
-def small_levels(rng, n_levels, size, log_mean=0.0):
-    adata = noise(rng, n_levels * size, 300, log_mean)
-    adata.obs["group"] = (np.arange(adata.n_obs) % n_levels).astype(str)
+def in_levels(rng, sizes, **options):
+    adata = noise(rng, sum(sizes), 300, **options)
+    adata.obs["group"] = np.repeat(np.arange(len(sizes)), sizes).astype(str)
     return adata
 
 
-def given_term(adata, guard, formula="~ group", terms=None):
-    cs.tl.glm(adata, formula, terms=terms, assume_independent=True, leak_guard=guard)
+def given_term(adata, guard, formula="~ group"):
+    cs.tl.glm(adata, formula, assume_independent=True, leak_guard=guard)
     return null_pvalues(adata, cs.get.results(adata, key="glm"))
 
 
@@ -241,7 +241,15 @@ def _types(n_cells=1600, n_genes=500, **options):
 
 
 def _groups(*args, **options):
-    return Scenario(lambda rng: two_groups(rng, *args, **options), given_groups, compared=False)
+    return _given(lambda rng: two_groups(rng, *args, **options))
+
+
+def _given(make, **options):
+    return Scenario(make, partial(given_groups, **options), compared=False)
+
+
+def _term(make):
+    return Scenario(make, given_term, compared=False)
 
 
 leiden = partial(cut, n_clusters=None)
@@ -287,11 +295,17 @@ SCENARIOS = {
     "noise in 3 batches, as key and covariate": Scenario(
         _types(900, 300, n_types=1, n_batches=3, batch_sd=0.5), partial(cut, batch_key="batch")
     ),
-    "labels that follow a batch, as covariate": Scenario(
-        uneven_batches, partial(given_groups, covariates="batch"), compared=False
-    ),
+    "labels that follow a batch, as covariate": _given(uneven_batches, covariates="batch"),
     "null genes where 35% are markers": Scenario(
         _types(1000, 300, n_types=2, marker_share=0.2, logfoldchange=1.0)
+    ),
+    "null genes where 30% rise 1.3-fold": _given(partial(some_genes_rise, share=0.3, factor=1.3)),
+    "null genes where 30% rise 1.15-fold": _given(partial(some_genes_rise, share=0.3, factor=1.15)),
+    "labels that follow a steep covariate": _given(steep_covariate, covariates="covariate"),
+    "30 levels of 20 cells as one term": _term(partial(in_levels, sizes=[20] * 30)),
+    "levels of 5 to 500 cells as one term": _term(partial(in_levels, sizes=[5, 10, 30, 100, 300, 500])),
+    "20 levels as one term, 5 with theta 0.5 against 5": _term(
+        partial(in_levels, sizes=[30] * 20, theta=np.repeat([0.5, 5.0], [150, 450])[:, None])
     ),
     "null genes on a 400-fold gradient, linear": Scenario(
         _types(300, 100, n_types=1, gradient_share=0.1, gradient_logfoldchange=8.6), linear

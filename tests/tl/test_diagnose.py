@@ -120,7 +120,9 @@ def test_lazy_input_and_saving(adata, tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", ["pbmc3k_raw", "zheng_sorted_pbmc", "plasmodium_readcounts", "deng_readcounts"])
+@pytest.mark.parametrize(
+    "name", ["pbmc3k_raw", "zheng_sorted_pbmc", "plasmodium_readcounts", "deng_readcounts"]
+)
 def test_real_data(real_data, name):
     adata = ad.read_h5ad(real_data / f"{name}.h5ad")
     assert not diagnosed(adata)["flagged"]

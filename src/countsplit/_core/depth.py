@@ -35,9 +35,14 @@ class Depth:
         return self.group_totals.sum(axis=0)
 
     @property
+    def weighting(self) -> np.ndarray:
+        """The dispersions by which genes are weighed in a size factor."""
+        return np.maximum(self.dispersions, _SMALLEST_DISPERSION)
+
+    @property
     def weights(self) -> np.ndarray:
         """Each gene's weight in a size factor."""
-        return 1 / (1 + self.means * np.maximum(self.dispersions, _SMALLEST_DISPERSION))
+        return 1 / (1 + self.means * self.weighting)
 
     @property
     def information(self) -> np.ndarray:

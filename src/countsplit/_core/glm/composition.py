@@ -8,15 +8,19 @@ from dataclasses import replace
 
 import numpy as np
 
+from countsplit._core.arithmetic import beyond
 from countsplit._core.depth import Depth
 
 _N_GENES = 2000
-_BIWEIGHT_CUTOFF = 4.0
-_CLEARLY_CHANGED = 3.0
+_N_STEPS = 25
+# The density of strong markers, per log unit; they say nothing about the centre.
+_STRAY_DENSITY = 0.01
+# The gain in log likelihood from which a group of slightly changed genes is believed.
+_CLEAR_GAIN = 5.0
 
 
-def shared_effect(effects: np.ndarray, errors: np.ndarray, information: np.ndarray) -> float:
-    """Return the robust centre of the effects, as far as clearly changed genes can account for it."""
+def shared_effect(effects: np.ndarray, errors: np.ndarray) -> float:
+    """Return the centre of the unchanged genes, in a mixture with strongly and slightly changed ones."""
     best = np.argsort(errors)[:_N_GENES]
     best = best[np.isfinite(errors[best])]
     if not len(best):
@@ -24,23 +28,33 @@ def shared_effect(effects: np.ndarray, errors: np.ndarray, information: np.ndarr
     values, noise = effects[best], errors[best]
     # Markers that all move one way would pull a median, and widen the spread on their side.
     grid = np.quantile(values, np.linspace(0.1, 0.9, 33))
-    centre = float(
-        grid[(np.maximum(1 - ((values - grid[:, None]) / noise) ** 2 / 6, 0) ** 2).sum(axis=1).argmax()]
-    )
+    mode = grid[(np.maximum(1 - ((values - grid[:, None]) / noise) ** 2 / 6, 0) ** 2).sum(axis=1).argmax()]
     # In real data most genes differ a little, which widens the noise of the best measured ones.
     spread = 1.48 * min(
-        np.quantile(np.abs(values[side] - centre), 0.5, weights=noise[side] ** -2, method="inverted_cdf")
-        for side in (values >= centre, values <= centre)
+        np.quantile(np.abs(values[side] - mode), 0.5, weights=noise[side] ** -2, method="inverted_cdf")
+        for side in (values >= mode, values <= mode)
     )
-    noise = np.sqrt(noise**2 + max(spread**2 - len(noise) / (noise**-2).sum(), 0))
-    for _ in range(8):
-        weights = (np.maximum(1 - ((values - centre) / (_BIWEIGHT_CUTOFF * noise)) ** 2, 0) / noise) ** 2
-        centre = float(weights @ values / weights.sum())
-    # Without such genes there is no shift, and the centre is only noise that all genes would share.
-    distance = np.minimum(np.abs(effects - centre), 5)
-    changed = distance > _CLEARLY_CHANGED * errors
-    bound = 2 * information[changed] @ np.expm1(distance[changed]) / information.sum()
-    return float(np.clip(centre, -bound, bound))
+    variances = noise**2 + max(spread**2 - 1 / np.mean(noise**-2), 0)
+    alone, plain_fit = _fit_mixture(values, variances, mode, changed_share=0.0)
+    mixed, mixed_fit = _fit_mixture(values, variances, alone, changed_share=0.2)
+    return float(alone + (mixed - alone) * beyond(mixed_fit - plain_fit, _CLEAR_GAIN))
+
+
+def _fit_mixture(
+    values: np.ndarray, variances: np.ndarray, centre: float, changed_share: float
+) -> tuple[float, float]:
+    """Fit by EM; return the centre and the log likelihood. Changed genes have their own mean and spread."""
+    means, spread = np.full((2, 1), centre), 4 / np.mean(1 / variances)
+    for _ in range(_N_STEPS):
+        total = variances + np.array([[0], [spread]])
+        shares = [[1 - changed_share], [changed_share]]
+        densities = shares * np.exp(-0.5 * (values - means) ** 2 / total) / np.sqrt(2 * np.pi * total)
+        likelihood = densities.sum(axis=0) + _STRAY_DENSITY
+        weights = densities / likelihood / total + 1e-300
+        changed_share = min(densities[1] @ (1 / likelihood) / len(values), 0.45)
+        means = (weights @ values / weights.sum(axis=1))[:, None]
+        spread = max(np.average((values - means[1]) ** 2 - variances, weights=weights[1] / total[1]), 0)
+    return float(means[0, 0]), float(np.log(likelihood).sum())
 
 
 def align_groups(depth: Depth, groups: np.ndarray) -> Depth:
@@ -58,7 +72,5 @@ def align_groups(depth: Depth, groups: np.ndarray) -> Depth:
     shifts = np.zeros(len(exposures))
     for group in np.flatnonzero((exposures > 0) & (np.arange(len(exposures)) != reference)).tolist():
         values, variance = log_means(group)
-        shifts[group] = shared_effect(
-            values - base, np.sqrt(variance + base_variance), depth.information[genes]
-        )
+        shifts[group] = shared_effect(values - base, np.sqrt(variance + base_variance))
     return replace(depth, sizes=depth.sizes * np.where(used, np.exp(shifts[groups]), 1))

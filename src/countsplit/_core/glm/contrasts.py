@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 from countsplit._core.arithmetic import ratio
-from countsplit._core.depth import restrict_depth
 from countsplit._core.glm.composition import shared_effect
 from countsplit._core.glm.data import PSEUDOCOUNT, Estimates, HeldOut
 from countsplit._core.glm.efficient import efficient_terms, residuals_at, score_test_at
@@ -16,8 +16,6 @@ from countsplit._core.glm.newton import maximise, solve
 
 # An error this large over the range of a column means that the fit ran off to infinity.
 _UNBOUNDED_ERROR = 10.0
-# A clear change passes both: standard errors, and log units per standard deviation of the column.
-_CLEAR_ERRORS, _CLEAR_EFFECT = 4.0, 0.15
 
 
 def fit_and_test(
@@ -34,16 +32,12 @@ def fit_and_test(
     start = np.log(np.maximum(data.depth.totals / data.depth.sizes[cells].sum(), 1e-12))[:, None] * intercept
     genes, every_direction = np.flatnonzero(data.depth.totals), _orthonormal(np.eye(len(gram)), gram)
     fit = maximise(likelihood, start, every_direction, genes)
-    terms = [_TestedTerm.of(likelihood, fit, rows, gram, centre=centre) for rows in hypotheses]
-
-    # Along a continuous column, strong effects bend the size factors in ways that no shift can undo.
-    steady = ~np.any([term.changed for term in terms], axis=0)
-    enough_left = data.depth.information @ steady > 0.3 * data.depth.information.sum()
-    if centre and likelihood.is_continuous and enough_left and not steady.all():
-        data = data.with_depth(restrict_depth(data.test, data.depth, steady))
+    # Along a continuous column, strong effects bend a weighted total in ways that no shift can undo.
+    if centre and (sizes := likelihood.fitted_sizes(fit)) is not None:
+        data = data.with_depth(replace(data.depth, sizes=sizes))
         likelihood = make_likelihood(data, design, cells & (data.depth.sizes > 0))
-        fit = maximise(likelihood, fit - _shared_part(hypotheses, terms), every_direction, genes)
-        terms = [_TestedTerm.of(likelihood, fit, rows, gram, centre=centre) for rows in hypotheses]
+        fit = maximise(likelihood, fit, every_direction, genes)
+    terms = [_TestedTerm.of(likelihood, fit, rows, gram, centre=centre) for rows in hypotheses]
 
     scatter, results = residuals_at(likelihood, replace(data, train=None), fit).strata, []
     for hypothesis, term in zip(hypotheses, terms, strict=True):
@@ -57,11 +51,8 @@ def fit_and_test(
         effect, error, unbounded = _effect_sizes(
             (fit - term.offset) @ hypothesis.T, term.variances, inflation, columns
         )
-        results.append(
-            Estimates(
-                effect, error, *score_test_at(likelihood, null, term.basis, n_free), unbounded=unbounded
-            )
-        )
+        scores = score_test_at(likelihood, null, term.basis, n_free)
+        results.append(Estimates(effect, error, scores, 2 * ndtr(-np.abs(scores)), unbounded))
     return fit - _shared_part(hypotheses, terms), results
 
 
@@ -72,7 +63,6 @@ class _TestedTerm(NamedTuple):
     offset: np.ndarray  # the coefficients that most genes share
     variances: np.ndarray
     squares: np.ndarray  # of the first tested column, strata by genes
-    changed: np.ndarray
 
     @classmethod
     def of(
@@ -91,8 +81,7 @@ class _TestedTerm(NamedTuple):
         errors = np.sqrt(np.abs(np.diagonal(covariance, axis1=1, axis2=2)))
         shift = _shared_effects(effects, errors, likelihood, tested) if centre else np.zeros(len(hypothesis))
         variances = np.abs(np.einsum("rs,gsr->gr", hypothesis @ tested, covariance @ (hypothesis @ tested).T))
-        changed = (np.abs(effects - shift) > np.maximum(_CLEAR_ERRORS * errors, _CLEAR_EFFECT)).any(axis=1)
-        return cls(basis, tested @ shift, variances, contrasts[..., 0] ** 2, changed)
+        return cls(basis, tested @ shift, variances, contrasts[..., 0] ** 2)
 
 
 def _shared_part(hypotheses: Sequence[np.ndarray], terms: list[_TestedTerm]) -> np.ndarray:
@@ -127,7 +116,7 @@ def _shared_effects(
     ranges = np.ptp(likelihood.centres @ tested, axis=0)
     return np.array(
         [
-            shared_effect(effect * span, error * span * np.maximum(widening, 1), depth.information) / span
+            shared_effect(effect * span, error * span * np.maximum(widening, 1)) / span
             for effect, error, span in zip(effects.T, errors.T, ranges, strict=True)
         ]
     )

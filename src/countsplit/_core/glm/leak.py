@@ -29,8 +29,8 @@ def without_leak(
     """Move the score towards zero by the part that selection in train explains."""
     train_score = (contrasts * sums.train_residual).sum(axis=0)
     variance, train_variance = information * residuals.scale, information * residuals.train_scale
-    # The best of several columns was chosen on test, which raises both folds' scores by chance.
-    typical = np.sign(score) * np.sqrt(np.maximum(score**2 - (n_columns - 1) * variance, 0))
+    # The best of several columns was chosen on test; James and Stein's factor takes off what chance added.
+    typical = score * np.maximum(1 - ratio((n_columns - 1) * variance, score**2), 0)
     by_choice = (n_columns - 1) * residuals.leak**2 * ratio(train_variance, variance)
     in_train = np.minimum(ratio(train_score**2, train_variance) - by_choice, _LARGEST_SQUARE)
     in_test = np.minimum(ratio(typical**2, variance), _LARGEST_SQUARE)
@@ -40,7 +40,10 @@ def without_leak(
     # A single noisy gene can also carry a whole cut.
     expected = ratio(train_score, residuals.train_ratio)
     shortfall = (expected - typical) * np.sign(expected)
-    shortfall_error = np.sqrt(variance + ratio(train_variance, residuals.train_ratio**2))
+    # The few cells behind a true marker of a rare type scatter far more than the null allows.
+    own_variance = np.maximum((contrasts**2 * sums.residual_squared).sum(axis=0), variance)
+    in_test_units = ratio(train_variance, residuals.train_ratio**2)
+    shortfall_error = np.sqrt(own_variance * (1 + ratio(in_test_units, variance)))
     alone = np.interp(ratio(shortfall, shortfall_error), _SHORTFALL_ERRORS, (0, 1))
     alone *= np.interp(ratio(shortfall, np.abs(expected)), _SHORTFALL_SHARE, (0, 1))
 

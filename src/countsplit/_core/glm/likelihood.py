@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from countsplit._blocks import Block, sum_blocks
-from countsplit._core.arithmetic import group_sums, membership
+from countsplit._blocks import Block, map_blocks, sum_blocks
+from countsplit._core.arithmetic import group_sums, membership, ratio
 from countsplit._core.glm.data import HeldOut
 from countsplit._core.glm.nodes import tabulate
 from countsplit._core.strata import distinct_rows, similar_rows
@@ -21,8 +21,6 @@ _LARGEST_PREDICTOR = 50.0
 
 class Likelihood(ABC):
     """A design on the cells that take part, grouped into strata of equal or similar rows."""
-
-    is_continuous: bool
 
     def __init__(self, data: HeldOut, design: np.ndarray, cells: np.ndarray, strata: np.ndarray) -> None:
         self.data, self.design = data, design
@@ -40,6 +38,10 @@ class Likelihood(ABC):
     @abstractmethod
     def weights(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the sums of weights and of squared weights, as strata by genes."""
+
+    def fitted_sizes(self, coefficients: np.ndarray) -> np.ndarray | None:
+        """Return size factors that allow for each gene's fit, if a shift for each level would not do."""
+        return None
 
 
 def make_likelihood(data: HeldOut, design: np.ndarray, cells: np.ndarray) -> Likelihood:
@@ -69,8 +71,6 @@ def _exp(predictor: np.ndarray) -> np.ndarray:
 class _Tabulated(Likelihood):
     """Reads the counts once; an iteration then costs strata times genes."""
 
-    is_continuous = False
-
     def __init__(self, data: HeldOut, design: np.ndarray, cells: np.ndarray, strata: np.ndarray) -> None:
         super().__init__(data, design, cells, strata)
         self._table = tabulate(data.test, data.depth.sizes, self.strata)
@@ -94,10 +94,14 @@ class _Tabulated(Likelihood):
 class _Streamed(Likelihood):
     """Reads the counts in every iteration, and holds fitted means for one small tile at a time."""
 
-    is_continuous = True
-
     def _tiles(
-        self, block: Block, coefficients: np.ndarray, genes: np.ndarray, *, expected: bool
+        self,
+        block: Block,
+        coefficients: np.ndarray,
+        genes: np.ndarray,
+        dispersions: np.ndarray,
+        *,
+        expected: bool,
     ) -> Iterator[tuple[np.ndarray, Iterator[tuple[slice, np.ndarray, np.ndarray]]]]:
         """Yield strips of cells, each with its tiles: a slice of `genes`, their scores and curvatures."""
         indptr, indices, data = block.arrays
@@ -105,10 +109,7 @@ class _Streamed(Likelihood):
             columns = np.full(block.n_columns, -1, np.int32)
             columns[genes] = np.arange(len(genes))
             indptr, indices, data = normalised_entries(*block.arrays, np.ones(len(indptr) - 1), columns)
-        slopes, dispersions = (
-            np.column_stack([coefficients, np.ones(len(genes))]),
-            self.data.dispersions[genes],
-        )
+        slopes, dispersions = np.column_stack([coefficients, np.ones(len(genes))]), dispersions[genes]
 
         def tiles(rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
             cells, cursors, ends = rows + block.start, indptr[rows], indptr[rows + 1]
@@ -135,7 +136,9 @@ class _Streamed(Likelihood):
 
         def summarise(block: Block) -> tuple[np.ndarray, np.ndarray]:
             gradient, pairs = np.zeros((len(genes), size)), np.zeros((len(genes), size * (size + 1) // 2))
-            for cells, tiles in self._tiles(block, coefficients, genes, expected=expected):
+            for cells, tiles in self._tiles(
+                block, coefficients, genes, self.data.dispersions, expected=expected
+            ):
                 design = self.design[cells] @ basis
                 products = _pair_products(design)
                 for part, scores, curvatures in tiles:
@@ -151,7 +154,7 @@ class _Streamed(Likelihood):
 
         def summarise(block: Block) -> tuple[np.ndarray, np.ndarray]:
             weight, squared = np.zeros((2, n_strata, len(genes)))
-            for cells, tiles in self._tiles(block, coefficients, genes, expected=True):
+            for cells, tiles in self._tiles(block, coefficients, genes, self.data.dispersions, expected=True):
                 members = membership(self.strata[cells], n_strata)
                 for part, _, weights in tiles:
                     weight[:, part] += members @ weights
@@ -160,3 +163,17 @@ class _Streamed(Likelihood):
 
         weight, squared = sum_blocks(summarise, self.data.test, task="fitting")
         return weight, squared
+
+    def fitted_sizes(self, coefficients: np.ndarray) -> np.ndarray:
+        genes, depth = np.arange(len(coefficients)), self.data.depth
+
+        def observed_over_fitted(block: Block) -> np.ndarray:
+            surplus, fitted = np.zeros((2, len(block.indptr) - 1))
+            for cells, tiles in self._tiles(block, coefficients, genes, depth.weighting, expected=True):
+                for _, scores, weights in tiles:
+                    surplus[cells - block.start] += scores.sum(axis=1)
+                    fitted[cells - block.start] += weights.sum(axis=1)
+            return 1 + ratio(surplus, fitted)
+
+        factors = map_blocks(observed_over_fitted, self.data.test, task="size factors")
+        return depth.sizes * np.concatenate(list(factors))

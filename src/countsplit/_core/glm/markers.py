@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import ndtr
 
 from countsplit._core.arithmetic import ratio
 from countsplit._core.glm.data import PSEUDOCOUNT, Estimates, HeldOut
@@ -38,7 +39,13 @@ def each_against_rest(data: HeldOut, groups: np.ndarray, tested: Sequence[int]) 
         )
         counts = sides(data.depth.group_totals, totals)
         effects, errors = _fold_changes(pair, counts, sums, data.dispersions)
-        return Estimates(effects, errors, *test, unbounded=(counts == 0).any(axis=0))
+        return Estimates(
+            effects,
+            errors,
+            test.deviates,
+            2 * ndtr(-np.abs(test.deviates)),
+            unbounded=(counts == 0).any(axis=0),
+        )
 
     return list(thread_map(compare, tested))
 

@@ -30,6 +30,7 @@ class Residuals:
     values: np.ndarray  # genes by bins
     frequencies: np.ndarray
     totals: np.ndarray
+    weight: np.ndarray
     means: np.ndarray
     dispersions: np.ndarray  # over all cells, whatever their type
     scale: np.ndarray  # observed over modelled variance
@@ -100,6 +101,7 @@ def summarise_residuals(
         values,
         frequencies,
         depth.totals,
+        weight,
         means,
         depth.dispersions,
         scale,

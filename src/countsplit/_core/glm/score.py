@@ -1,7 +1,9 @@
 """The score test of one contrast, with its variance and tail taken from each gene's own residuals."""
 
+from typing import NamedTuple
+
 import numpy as np
-from scipy.special import chdtrc, chdtri, gammaln, log_ndtr, ndtr, ndtri_exp
+from scipy.special import chdtri, log_ndtr, ndtri_exp
 
 from countsplit._core.arithmetic import ratio
 from countsplit._core.glm.data import MIN_TOTAL
@@ -18,6 +20,14 @@ _CLEARLY_CHANGED = 5.0
 _TAIL_ODDS = np.log(19)
 
 
+class ScoreTest(NamedTuple):
+    """One test of every gene."""
+
+    deviates: np.ndarray  # signed, and normal under the null
+    statistic: np.ndarray  # the squared score over its pooled variance
+    plain: np.ndarray  # the gene's mean does not clearly differ
+
+
 def score_test(
     residuals: Residuals,
     sums: StratumSums,
@@ -25,9 +35,8 @@ def score_test(
     score: np.ndarray,
     information: np.ndarray,
     n_columns: int = 1,
-    bartlett: np.ndarray | float = 1.0,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return signed normal deviates and two-sided p-values.
+) -> ScoreTest:
+    """Test one column, or one combination of columns.
 
     `contrasts` (strata by genes) is the tested column after regression on the null model. A test of
     `n_columns` columns passes the combination of them that fits best.
@@ -39,7 +48,8 @@ def score_test(
     parts = np.array([(side**2 * sums.weight).sum(axis=0) for side in sides])
     inflation = ratio((parts * ratios).sum(axis=0), parts.sum(axis=0))
     error = np.sqrt(pooled * inflation)
-    z = ratio(without_leak(score, information, residuals, sums, contrasts, n_columns), error)
+    guarded = without_leak(score, information, residuals, sums, contrasts, n_columns)
+    z = ratio(guarded, error)
 
     shares = ratio(sums.weight, sums.weight.sum(axis=0))
     # An NB variance that grows by lowering theta brings larger jumps with it.
@@ -67,14 +77,4 @@ def score_test(
     log_p = np.logaddexp(observed, observed + np.clip(mirrored - observed, -_TAIL_ODDS, _TAIL_ODDS))
     deviates = np.abs(z)
     deviates[genes] = -ndtri_exp(np.minimum(log_p, 0) - np.log(2))
-    if n_columns > 1:
-        deviates = -ndtri_exp(_log_chi2_tail(deviates**2 / bartlett, n_columns) - np.log(2))
-    return np.copysign(deviates, score), 2 * ndtr(-deviates)
-
-
-def _log_chi2_tail(statistic: np.ndarray, df: int) -> np.ndarray:
-    """Where the tail area underflows, use its leading term."""
-    area, half = chdtrc(df, statistic), np.maximum(statistic, 1) / 2
-    return np.where(
-        area > 1e-300, np.log(np.maximum(area, 1e-300)), (df / 2 - 1) * np.log(half) - half - gammaln(df / 2)
-    )
+    return ScoreTest(np.copysign(deviates, score), ratio(guarded**2, pooled), plain)

@@ -41,7 +41,7 @@ def variance_ratio(
     observed = squared * inverse - 1
     # Taking out the slope on the residuals keeps a chance surplus of counts from passing as variance.
     excess = observed - residuals.skew * residual * inverse
-    imbalance = np.maximum(fourth - ratio(information**2, sums.weight.sum(axis=0)), 0)
+    imbalance = np.maximum(fourth - ratio(information**2, residuals.weight), 0)
     noise = residuals.square_noise * imbalance * inverse**2 + 1e-6
 
     # Changing 1 / theta by a constant or by a factor moves the variance along these two curves.

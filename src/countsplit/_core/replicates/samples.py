@@ -104,9 +104,8 @@ def across_samples(
     tested = units.columns[units.exposures > 0][:, -n_tested:]
     ranges, shift = np.ptp(tested, axis=0), np.zeros(n_tested)
     if centre:
-        information = bulk.data.depth.information[genes]
         by_column = zip((effects * ranges).T, (errors * ranges).T, strict=True)
-        shift = np.array([shared_effect(*column, information) for column in by_column]) / ranges
+        shift = np.array([shared_effect(*column) for column in by_column]) / ranges
     unscaled = 2 * (likelihood - model.null(genes, shift))
     evidence, effects = unscaled / variances[:, None], effects - shift
     deviates = _deviates(evidence.sum(axis=1) / n_tested, rank, df)
