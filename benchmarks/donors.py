@@ -13,63 +13,79 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.stats import false_discovery_control
 
 import countsplit as cs
 
 DESIGNS = ["crossed", "unbalanced", "rare", "gene-specific", "no donor effect", "nested", "nested, uneven"]
 DESIGNS += ["slope", "spline", "interaction"]
-N_DONORS = (3, 5, 10, 20)
+DESIGNS += [
+    "nested, noisy side",
+    "nested, one odd donor",
+    "heavy tails",
+    "four groups",
+    "factor",
+    "deep cell",
+]
+N_DONORS = (3, 5, 10)
 
 
-def donor_data(design, n_donors, rng, n_genes=1000, cells_per_donor=120):
-    """Simulate NB counts with donor effects, in which a tenth of the genes change twofold."""
+def donor_data(design, n_donors, rng, *, changed=0.0, n_genes=1000):
+    """Simulate NB counts with donor effects. A share of genes is `changed`, twofold or fourfold."""
     uneven = design in ("unbalanced", "nested, uneven")
-    sizes = cells_per_donor * (
-        rng.permutation(np.geomspace(0.15, 3, n_donors)) if uneven else np.ones(n_donors)
-    )
-    donor = np.repeat(np.arange(n_donors), sizes.astype(int))
-    treated = donor < (max(n_donors // 4, 2) if design == "nested, uneven" else n_donors // 2)
+    sizes = rng.permutation(np.geomspace(0.15, 3, n_donors)) if uneven else np.ones(n_donors)
+    donor = np.repeat(np.arange(n_donors), (sizes * (120 if n_donors < 10 else 60)).astype(int))
+    treated = np.arange(n_donors) < (max(n_donors // 4, 2) if "nested, " in design else n_donors // 2)
     share = rng.uniform(0.1, 0.9, n_donors)[donor] if uneven else 0.06 if design == "rare" else 0.5
-    varied = rng.random(len(donor))
-    if design not in ("slope", "spline"):
-        varied = 1.0 * (treated if design.startswith("nested") else varied < share)
-    x = varied * treated if design == "interaction" else varied
+    x, n_levels = rng.random(len(donor)), 4 if design in ("four groups", "factor") else 2
+    side = (treated[donor] if design.startswith("nested") else x < share).astype(int)
+    side = (x * n_levels).astype(int) if n_levels > 2 else side
+    continuous = design in ("slope", "spline")
+    levels = np.column_stack([1 - x, x]) if continuous else np.eye(n_levels)[side]
 
-    spread = np.full(n_genes, 0.0 if design == "no donor effect" else 0.3)
+    spread = np.full((n_donors, n_genes), 0.0 if design == "no donor effect" else 0.3)
     if design not in ("crossed", "rare"):
         spread *= rng.lognormal(-0.2, 0.6, n_genes)
-    level, low, high = rng.normal(size=(3, n_donors, n_genes)) * spread
-    effect = rng.choice([-1.0, 0.0, 1.0], n_genes, p=[0.05, 0.9, 0.05])
-    log2_means = (level + low)[donor] + varied[:, None] * (high - low)[donor] + np.outer(x, effect)
-    means = np.exp2(log2_means) * np.outer(rng.lognormal(0, 0.3, len(x)), rng.lognormal(-0.7, 1.6, n_genes))
+    spread[treated] *= 2 if design == "nested, noisy side" else 1
+    spread[0] *= 3 if design == "nested, one odd donor" else 1
+    shape = (1 + n_levels, n_donors, n_genes)
+    noise = spread * (rng.laplace(0, 0.5**0.5, shape) if design == "heavy tails" else rng.normal(size=shape))
+    effect = rng.choice([-2.0, -1, 1, 2], n_genes) * (rng.random(n_genes) < changed)
+    exposed = levels[:, 1] * (treated[donor] if design == "interaction" else 1)
+    log2_means = np.einsum("cl,lcg->cg", levels, (noise[0] + noise[1:])[:, donor]) + np.outer(exposed, effect)
+    depth = rng.lognormal(0, 0.3, len(x))
+    depth[0] *= 300 if design == "deep cell" else 1
+    means = np.exp2(log2_means) * np.outer(depth, rng.lognormal(-0.7, 1.6, n_genes))
     theta = np.exp(rng.uniform(0, 3, n_genes))
     counts = sparse.csr_matrix(rng.poisson(means * rng.gamma(theta, 1 / theta, means.shape)))
     adata = ad.AnnData(counts, var={"effect": effect})
-    adata.obs = adata.obs.assign(donor=donor, x=varied, side=varied.astype(int), treated=treated * 1)
+    adata.obs = adata.obs.assign(donor=donor, x=levels[:, 1], side=side, treated=treated[donor] * 1)
     return adata
 
 
 def run_test(adata, design, sample_key):
     options = {"sample_key": sample_key, "assume_independent": True, "key_added": "test"}
+    formulas = {"slope": "~ x", "spline": "~ bs(x, df=4)", "factor": "~ C(side)"}
     if design == "interaction":
         cs.tl.glm(adata, "~ x * treated", terms="x:treated", **options)
-    elif design in ("slope", "spline"):
-        cs.tl.glm(adata, "~ x" if design == "slope" else "~ bs(x, df=4)", **options)
+    elif design in formulas:
+        cs.tl.glm(adata, formulas[design], **options)
     else:
-        cs.tl.rank_genes_groups(adata, "side", groups="1", **options)
-    return cs.get.results(adata, key="test").set_index("names").loc[adata.var_names]
+        cs.tl.rank_genes_groups(adata, "side", **options)
+    return cs.get.results(adata, key="test")
 
 
 def figures(adata, table, effect):
-    """Rates over genes with 20 test counts or more. "any" applies Benjamini-Hochberg to the null genes."""
+    """Rates over genes with 20 test counts or more. "any" is a discovery anywhere in the user's table."""
+    found = float((table["pvals_adj"] < 0.05).any())
+    table = table[table["group"] == "1"] if table["group"].nunique() > 1 else table
+    table = table.set_index("names").loc[adata.var_names]
     counted = np.asarray(adata.layers["test"].sum(axis=0)).ravel() >= 20
     null = table["pvals"][counted & (effect == 0)]
     covered = ((table["ci_low"] <= effect) & (effect <= table["ci_high"])).where(table["ci_low"].notna())
     return {
         "p<0.05": (null < 0.05).mean(),
         "p<0.001": (null < 0.001).mean(),
-        "any": float(false_discovery_control(null).min() < 0.05),
+        "any": np.nan if np.any(effect) else found,
         "coverage": covered[counted].astype(float).mean(),
         "recall": (table["pvals_adj"][counted & (effect != 0)] < 0.05).mean(),
     }
@@ -87,16 +103,22 @@ def percentages(rows):
 
 
 def donors(runs, designs=DESIGNS, counts=N_DONORS):
-    rows = {}
-    for design, n_donors in itertools.product(designs, counts):
-        if design.startswith(("nested", "interaction")):
-            n_donors = max(n_donors, 4)
-        for run in range(runs):
-            rng = np.random.default_rng([DESIGNS.index(design), n_donors, run])
-            adata = donor_data(design, n_donors, rng, cells_per_donor=120 if n_donors < 10 else 60)
-            cs.pp.split(adata)
-            rows.setdefault((design, n_donors), []).append(both_levels(adata, design, adata.var["effect"]))
-    percentages(rows)
+    """Error rates come from `runs` data sets where no gene changes, coverage and recall from a few more."""
+    for design in designs:
+        rows, fewest = {}, 4 if design.startswith(("nested", "interaction")) else 3
+        for n_donors in (max(count, fewest) for count in counts):
+            rng = np.random.default_rng([DESIGNS.index(design), n_donors])
+            outcomes = rows[design, n_donors] = []
+            for run in range(runs + max(runs // 20, 1)):
+                adata = donor_data(design, n_donors, rng, changed=0.1 * (run >= runs))
+                cs.pp.split(adata)
+                found = figures(adata, run_test(adata, design, "donor"), adata.var["effect"])
+                kept = ("p<0.05", "p<0.001", "any") if run < runs else ("coverage", "recall")
+                outcomes.append({name: found[name] for name in kept})
+                if run >= runs:
+                    by_cell = figures(adata, run_test(adata, design, None), adata.var["effect"])
+                    outcomes.append({"cells: p<0.05": by_cell["p<0.05"]})
+        percentages(rows)
 
 
 def clusters(runs):

@@ -2,9 +2,12 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
+from donors import donor_data
 from scipy import sparse, stats
 
 import countsplit as cs
+from countsplit._core.replicates.moderation import log_posterior
+from countsplit._core.replicates.scatter import TAUS
 
 BY_DONOR = {"sample_key": "batch", "assume_independent": True}
 
@@ -37,6 +40,26 @@ def assert_calibrated(table, truth):
     # At most 0.15%, up to the chance of so short a run.
     assert (null < 0.001).sum() <= stats.poisson.ppf(0.95, 0.0015 * len(null))
     assert 0.93 < ((table["ci_low"] <= truth) & (truth <= table["ci_high"])).mean() < 0.97
+    assert_intervals_agree(table)
+
+
+def assert_intervals_agree(table):
+    np.testing.assert_array_equal((table["ci_low"] > 0) | (table["ci_high"] < 0), table["pvals"] < 0.05)
+
+
+def two_against_rest(means, rng, n_cells=6):
+    """Test the first two donors against the others, on Poisson cells with these means (donors by genes)."""
+    donor = np.repeat(np.arange(len(means)), n_cells)
+    adata = ad.AnnData(rng.poisson(means[donor]))
+    adata.obs = adata.obs.assign(batch=donor, side=np.where(donor < 2, "two", "rest"))
+    cs.pp.split(adata, model="poisson")
+    return markers(adata, "side", "two", size_factors=False)
+
+
+def donor_means(rng, n_genes, noise):
+    """Donor effects whose size differs by gene, times `noise` by donor."""
+    spread = np.outer(noise, rng.lognormal(-1.4, 0.6, n_genes))
+    return rng.lognormal(1.5, 1, n_genes) * np.exp(rng.normal(0, spread))
 
 
 @pytest.mark.parametrize("n_donors", [3, 10])
@@ -54,6 +77,71 @@ def test_nested_groups_of_uneven_size(n_donors):
     kept = np.resize([1, 0.2, 0.5], n_donors)[adata.obs["batch"].cat.codes]
     adata = adata[np.random.default_rng(0).random(adata.n_obs) < kept].copy()
     assert_calibrated(markers(adata, "condition", "treated", covariates="cell_type"), np.zeros(adata.n_vars))
+
+
+@pytest.mark.parametrize("noise", [[1, 1], [2, 2], [3, 1]], ids=["alike", "noisy side", "one odd donor"])
+def test_two_donors_against_eight(noise):
+    rng = np.random.default_rng(0)
+    table = two_against_rest(donor_means(rng, 30_000, noise + [1] * 8), rng)
+    assert_calibrated(table, np.zeros(len(table)))
+    assert (table["pvals"] < 1e-4).sum() <= stats.poisson.ppf(0.95, 1e-4 * len(table))
+
+
+def test_the_larger_side_tells_how_much_a_gene_varies():
+    rng = np.random.default_rng(0)
+    means = donor_means(rng, 2000, [1] * 10)
+    means[:, :2] = 20 * np.array([[5, 5, *[1, 1] * 4], [5, 5, *[0.1, 1.9] * 4]]).T
+    steady, erratic = two_against_rest(means, rng)["pvals"].iloc[:2]
+    assert steady < 1e-4
+    assert erratic > 0.01
+
+
+def test_a_response_that_differs_by_type_is_no_scatter_of_donors():
+    rng = np.random.default_rng(0)
+    donor, kind = np.repeat(np.arange(4), 40), np.tile([0, 1], 80)
+    means = np.tile(rng.lognormal(2, 1, 300), (160, 1)) * rng.lognormal(0, 0.1, (4, 300))[donor]
+    means[:, 0] = np.array([[0.2, 0.2], [10, 100]])[donor // 2, kind]
+    adata = ad.AnnData(rng.poisson(means))
+    adata.obs = adata.obs.assign(batch=donor, treated=donor // 2, kind=pd.Categorical(kind))
+    cs.pp.split(adata, model="poisson")
+    assert markers(adata, "treated", "1", covariates="kind")["pvals"].iloc[0] < 1e-6
+
+
+def test_rare_genes_may_vary_more_between_donors():
+    rng, level = np.random.default_rng(0), np.geomspace(3, 300, 8000)
+    pvalues = two_against_rest(level * np.exp(rng.normal(size=(4, 8000)) / level**0.5), rng)["pvals"]
+    for part in np.split(pvalues.to_numpy(), 2):
+        assert 0.03 < np.mean(part < 0.05) < 0.06
+
+
+def test_a_handful_of_genes():
+    rng = np.random.default_rng(0)
+    pvalues = np.array([two_against_rest(5 * donor_means(rng, 3, [1] * 4), rng)["pvals"] for _ in range(150)])
+    assert np.sum(pvalues < 0.05) <= stats.binom.ppf(0.95, pvalues.size, 0.05)
+
+
+def test_the_prior_leaves_room_where_it_is_exactly_right():
+    # An exact test would give a discovery in 5% of runs, and any error in the prior more than that.
+    rng, n_genes, df = np.random.default_rng(0), 100_000, 2
+    taus = 0.05 / rng.exponential(size=n_genes) ** 0.6
+    squares = taus * rng.chisquare(df, n_genes)
+    log_likelihood = -(df * np.log(TAUS) + squares[:, None] / TAUS) / 2
+    posterior = np.exp(log_posterior(log_likelihood, np.full(n_genes, 99)))
+    pvalues = (posterior * stats.chi2.sf((taus * rng.chisquare(1, n_genes))[:, None] / TAUS, 1)).sum(axis=1)
+    assert 0.04 < np.mean(pvalues < 0.05) < 0.05
+    assert np.mean(pvalues < 0.001) < 0.0008
+
+
+def test_one_very_deep_cell_makes_no_markers():
+    rng = np.random.default_rng(0)
+    adata = donor_data("deep cell", 5, rng, changed=0.1, n_genes=3000)
+    cs.pp.split(adata)
+    cs.tl.rank_genes_groups(adata, "side", sample_key="donor", assume_independent=True)
+    table, truth = by_gene(adata, "1"), adata.var["effect"]
+    found = table["pvals_adj"] < 0.05
+    assert (truth[found] == 0).mean() < 0.08
+    assert found[truth != 0].mean() > 0.4
+    assert_intervals_agree(table)
 
 
 def test_slopes_that_vary_by_donor_and_gene():
@@ -157,7 +245,19 @@ def test_one_donor_cannot_make_a_marker_and_empty_genes_are_harmless():
     assert shared["pvals_adj"] < 0.001
     assert shared["unbounded"]
     assert empty["pvals"] == 1
+    assert_intervals_agree(table)
     assert np.isfinite(table.select_dtypes(float)).all(axis=None)
+
+
+def test_a_gene_that_is_on_one_side_only_in_the_donors_that_have_both():
+    adata = cs.datasets.simulate(300, 600, n_types=2, n_batches=5)
+    members, lacking = adata.obs["cell_type"] == "type_1", adata.obs["batch"] == "batch_0"
+    adata.X = np.column_stack([8 * (members | lacking), adata.X[:, 1:].toarray()])
+    adata = adata[~(members & lacking)].copy()
+    cs.pp.split(adata, theta="true_theta")
+    gene = markers(adata).iloc[0]
+    assert gene["unbounded"]
+    assert 0 < gene["ci_low"] < gene["ci_high"] < 10
 
 
 def test_a_leak_between_folds_is_still_guarded():
@@ -203,9 +303,27 @@ def test_lazy_input_and_unlabelled_cells():
     pd.testing.assert_frame_equal(*tables)
 
 
-def test_kang(real_data):
+def test_markers_of_blood_cells_hold_across_five_donors(real_data):
     adata = ad.read_h5ad(real_data / "kang_5donors.h5ad")
     cs.pp.split(adata)
-    table = markers(adata, group="B cells", sample_key="donor")
-    cd79a, ms4a1 = "ENSG00000105369", "ENSG00000156738"
-    assert (table.loc[[cd79a, ms4a1], "pvals_adj"] < 0.001).all()
+    cs.tl.rank_genes_groups(adata, "cell_type", sample_key="donor", assume_independent=True)
+    known = {
+        "B cells": {"CD79A": "ENSG00000105369", "MS4A1": "ENSG00000156738"},
+        "CD4 T cells": {"CD3D": "ENSG00000167286", "IL7R": "ENSG00000168685"},
+        "CD14+ Monocytes": {"CD14": "ENSG00000170458", "LYZ": "ENSG00000090382"},
+        "NK cells": {"GNLY": "ENSG00000115523", "NKG7": "ENSG00000105374"},
+    }
+    for group, genes in known.items():
+        table = by_gene(adata, group)
+        assert (table.loc[list(genes.values())].eval("pvals_adj < 0.001 and ci_low > 1")).all()
+        assert_intervals_agree(table)
+
+
+def test_interferon_genes_rise_in_two_samples_against_two(real_data):
+    adata = ad.read_h5ad(real_data / "kang_conditions.h5ad")
+    cs.pp.split(adata)
+    parts = [(adata[adata.obs["cell_type"] == kind].copy(), ()) for kind in adata.obs["cell_type"].unique()]
+    for part, covariates in [(adata, "cell_type"), *parts]:
+        table = markers(part, "condition", "stim", sample_key="sample", covariates=covariates)
+        assert table.loc[["ISG15", "IFI6", "IFIT1"]].eval("pvals_adj < 0.01 and ci_low > 1").all()
+        assert_intervals_agree(table)

@@ -1,55 +1,52 @@
-"""Empirical Bayes for variances with few degrees of freedom."""
+"""Empirical Bayes for tau, each gene's variance between samples.
+
+The prior is a Gumbel law of log tau, whose upper tail is as heavy as an inverse gamma's. Its centre is linear
+in log abundance.
+"""
 
 import numpy as np
-from scipy.special import betaln, digamma
+from scipy.special import log_softmax, softmax
 
-_GENES_PER_KNOT, _MAX_KNOTS = 250, 6
-_PRIOR_DF = (0.5, 100.0)
-# Penalties: on steps between knots, and, where genes are few, on trusting the others.
-_SMOOTHING, _DISTRUST = 1.0, 0.01
-# Multiplies the prior df: the bulk of genes sets the fit, but false discoveries come from the noisiest few.
-_CAUTION = 0.7
+from countsplit._core.glm.data import MIN_TOTAL
+from countsplit._core.replicates.scatter import TAUS
 
-
-def trend_basis(abundance: np.ndarray, reliable: np.ndarray) -> np.ndarray:
-    """Return each gene's weights on knots, which interpolate linearly in log abundance."""
-    values = np.log1p(abundance)
-    n_knots = int(np.clip(reliable.sum() // _GENES_PER_KNOT + 2, 2, _MAX_KNOTS))
-    known = values[reliable] if reliable.any() else values
-    # Halfway between quantiles and even steps, because the few abundant genes differ most from the rest.
-    knots = np.quantile(known, np.linspace(0, 1, n_knots)) + np.linspace(known.min(), known.max(), n_knots)
-    return np.column_stack([np.interp(values, knots / 2, height) for height in np.eye(n_knots)])
+# Divided by the number of genes and added to the spread, since a few genes say little about the prior.
+_DOUBT = 20.0
+# Multiplies the spread: the bulk of genes sets the fit, but false discoveries come from the noisiest few.
+_CAUTION = 1.1
+_LOG_TAUS = np.log(TAUS)
+# A narrower prior would fall between the values of tau.
+_NARROWEST = (_LOG_TAUS[1] - _LOG_TAUS[0]) / 3
 
 
-def moderate(
-    variances: np.ndarray, df: np.ndarray, basis: np.ndarray, reliable: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return posterior variances and their degrees of freedom.
+def log_posterior(log_likelihood: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Return the log probability of each of `TAUS` for each gene, given its total count."""
+    abundance, reliable = np.log(totals), totals >= MIN_TOTAL
+    known = abundance[reliable] if reliable.any() else abundance
+    place = np.interp(abundance, (known.min(), known.max()), (0, 1))
+    trend = np.column_stack([1 - place, place])
+    parameters = _fit_prior(softmax(log_likelihood[reliable], axis=1), trend[reliable])
+    parameters[2] = np.log(_CAUTION * np.exp(parameters[2]) + _DOUBT / (1 + reliable.sum()))
+    return log_softmax(np.log(_prior(parameters, trend)[0]) + log_likelihood, axis=1)
 
-    The prior is a scaled inverse chi-square. Its scale and its degrees of freedom both follow the trend,
-    since rare genes show little but sampling noise while abundant ones differ in their variance.
-    """
+
+def _prior(parameters: np.ndarray, trend: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the prior and the standardised log taus, from the centre at each end and the log spread."""
+    distance = (_LOG_TAUS - (trend @ parameters[:2])[:, None]) / np.exp(parameters[2])
+    return softmax(np.maximum(-distance - np.exp(-distance), -200), axis=1), distance
+
+
+def _fit_prior(likelihood: np.ndarray, trend: np.ndarray) -> np.ndarray:
     from scipy.optimize import minimize
 
-    observed, half, rows = np.maximum(variances[reliable], 1e-6), df[reliable] / 2, basis[reliable]
-    n_knots = basis.shape[1]
-    steps = np.diff(np.eye(n_knots), axis=0)
-    roughness = _SMOOTHING * steps.T @ steps
-
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        knots = parameters.reshape(2, n_knots)
-        scale, prior = np.exp(knots @ rows.T) / [[1], [2]]
-        odds = half * observed / (prior * scale)
-        value = betaln(half, prior) - half * np.log(odds) + (half + prior) * np.log1p(odds)
-        by_scale = half - (half + prior) * odds / (1 + odds)
-        by_df = by_scale + prior * (np.log1p(odds) + digamma(prior) - digamma(half + prior))
-        distrust = _DISTRUST * np.exp(knots[1])
-        gradient = np.array([by_scale @ rows + 0.1 * knots[0], by_df @ rows + distrust]) + knots @ roughness
-        penalty = (knots @ roughness * knots).sum() / 2 + 0.05 * knots[0] @ knots[0] + distrust.sum()
-        return value.sum() + penalty, gradient.ravel()
+        prior, distance = _prior(parameters, trend)
+        joint, log_spread = prior * likelihood, parameters[2]
+        marginal = joint.sum(axis=1)
+        pull = (prior - joint / marginal[:, None]) * (1 - np.exp(-distance).clip(max=200))
+        by_centre = pull.sum(axis=1) @ trend / np.exp(log_spread)
+        gradient = np.append(by_centre, (pull * distance).sum())
+        return -np.log(marginal).sum(), gradient
 
-    bounds = [(-10, 10)] * n_knots + [tuple(np.log(_PRIOR_DF))] * n_knots
-    best = minimize(loss, np.repeat([0.0, 2.0], n_knots), jac=True, bounds=bounds, method="L-BFGS-B").x
-    scale, prior_df = np.exp(best.reshape(2, n_knots) @ basis.T)
-    prior_df *= _CAUTION
-    return (prior_df * scale + df * variances) / (prior_df + df), prior_df + df
+    bounds = [tuple(_LOG_TAUS[[0, -1]])] * 2 + [(np.log(_NARROWEST), np.log(np.ptp(_LOG_TAUS)))]
+    return minimize(loss, [-3, -3, 0], jac=True, bounds=bounds, method="L-BFGS-B", options={"ftol": 1e-7}).x
