@@ -43,7 +43,7 @@ def cluster(
     n_clusters
         For k-means.
     batch_key
-        One or more columns of ``obs`` whose shifts are removed from the components.
+        One or more columns of ``obs`` whose shifts are removed from the components (:doc:`/batches`).
     n_pcs, n_top_genes, n_neighbors
         Numbers of components, variable genes and neighbours.
     umap

@@ -45,7 +45,7 @@ def pseudotime(
         Name or position of the cell at time 0; time rises along every lineage that leaves it. Choose it from
         prior knowledge or from train. By default, time starts at one end of the first component.
     batch_key
-        One or more columns of ``obs`` whose shifts are removed from the components.
+        One or more columns of ``obs`` whose shifts are removed from the components (:doc:`/batches`).
     n_pcs, n_top_genes, n_neighbors
         Numbers of components, variable genes and neighbours.
     key_added
