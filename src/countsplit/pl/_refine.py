@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 def refine(adata: AnnData, *, key: str = "refine", title: str | None = None, ax: Axes | None = None) -> Axes:
     """Plot the merges as one tree for each final group, with the evidence that keeps that group apart.
 
-    Beside each tree stands the largest adjusted p-value of its group against any other.
+    Beside each tree stands the largest adjusted p-value of its group against any other. With
+    ``require="discrete"``, a group that a gap parts from every other is marked "gap".
 
     Parameters
     ----------
@@ -45,7 +46,7 @@ def refine(adata: AnnData, *, key: str = "refine", title: str | None = None, ax:
 
     result = stored(adata, key, "refine", entry="merges")
     clusters, merges, kept = result["clusters"], result["merges"], result["distinctions"]
-    leaves = _leaves(result)
+    leaves, params = _leaves(result), result["params"]
     groups = list(pd.unique(clusters["refined"]))
     order = [leaf for group in groups for leaf in leaves[group]]
     colours = dict(zip(groups, palette(len(groups)), strict=True))
@@ -60,15 +61,17 @@ def refine(adata: AnnData, *, key: str = "refine", title: str | None = None, ax:
         ax.plot([x0, step, step, x1], [y0, y0, y1, y1], color=colour_of[leaves[merged][0]], linewidth=1.3)
         ends[merged] = (step, (y0 + y1) / 2)
     for group in groups:
-        (x, y), pvalues = ends[group], kept["pvals_adj"][(kept["first"] == group) | (kept["second"] == group)]
+        own = kept[(kept["first"] == group) | (kept["second"] == group)]
+        (x, y), pvalues = ends[group], own["pvals_adj"]
         if len(pvalues):
             ax.plot([x, edge], [y, y], color=GREY, linewidth=0.8, linestyle=":")
             text = f"p = {pvalues.max():.1g}" if pvalues.max() > 1e-99 else "p < 1e-99"
+            if "pvals_gap" in own and own["pvals_gap"].max() <= params["alpha"]:
+                text += ", gap"
             ax.annotate(text, (edge, y), (4, 0), textcoords="offset points", va="center", size="small")
-    ax.set(xlim=(-0.03 * edge, 1.25 * edge), ylim=(len(order) - 0.4, -0.6))
+    ax.set(xlim=(-0.03 * edge, 1.35 * edge), ylim=(len(order) - 0.4, -0.6))
     ax.set_xticks([tick for tick in MaxNLocator(6, integer=True).tick_values(0, edge) if 0 < tick < edge])
     name_ticks(ax.yaxis, order)
-    params = result["params"]
     outcome = f"{len(groups)} {params['require']} groups" if len(groups) > 1 else "one group"
     default_title = f"From {len(order)} clusters to {outcome}"
     return finish(ax, title, default_title, xlabel="Order of merging", ylabel=params["groupby"])

@@ -43,9 +43,10 @@ def refine(
         A column of ``obs``, as for :func:`~countsplit.tl.rank_genes_groups`.
     require
         ``"different"`` keeps groups whose mean expression differs, as the pieces of a gradient do.
-        ``"discrete"`` also asks for a valley in the density of cells between them.
+        ``"discrete"`` also merges those that are shown to be one continuum, without a valley in the density
+        of cells between them. Groups that differ, with too few cells to show either, stay apart.
     alpha
-        The family-wise error rate: the chance of keeping any distinction that is not there.
+        The family-wise error rate: the chance of keeping any groups apart that do not differ.
     batch_key
         Columns of ``obs``; groups are compared within their batches. By default, that of the clustering.
     assume_independent
@@ -66,7 +67,9 @@ def refine(
     ``uns["refine"]["merges"]``, ``uns["refine"]["distinctions"]``
         A row for each merge, in order, and for each pair of final groups: ``first``, ``second``, the share
         of their train difference that is ``replicated`` in test, the share that a ``leak`` between the folds
-        could explain, ``pvals`` and the family-wise ``pvals_adj``. A merge also has its ``merged`` name.
+        could explain, and ``pvals`` and the family-wise ``pvals_adj`` for a difference. ``"discrete"`` adds
+        the family-wise ``pvals_gap``, small if a gap is shown, and ``pvals_continuity``, below 0.05 if
+        continuity is shown. A merge also has its ``merged`` name.
     ``uns["refine"]["clusters"]``, ``uns["refine"]["params"]``
         Each ``cluster`` with its ``n_cells`` and its ``refined`` group, and the settings.
 
@@ -99,19 +102,18 @@ def refine(
         clusters = load_groups(
             fold_rows(adata, "train"), fold_rows(adata, "test"), codes, batches, n_genes, sampler
         )
-        scale = split.share_of("test") / split.share_of("train")
-        groups, merges, kept = merge_groups(
-            clusters, scale=scale, alpha=alpha, discrete=require == "discrete"
-        )
+        scale, discrete = split.share_of("test") / split.share_of("train"), require == "discrete"
+        groups, merges, kept = merge_groups(clusters, scale=scale, alpha=alpha, discrete=discrete)
 
     name_of, group_of = _namer(names), np.empty(len(names), int)
     for place, members in enumerate(groups):
         group_of[list(members)] = place
     labels = pd.Categorical.from_codes(np.where(codes < 0, -1, group_of[codes]), list(map(name_of, groups)))
     settings = {"require": require, "alpha": alpha} | ({"batch_key": batch_key} if batch_key else {})
+    merged = _text([name_of(merge.first + merge.second) for merge in merges])
     result = {
-        "merges": _table(merges, name_of).assign(merged=_text([name_of(m.first + m.second) for m in merges])),
-        "distinctions": _table(kept, name_of),
+        "merges": _table(merges, name_of, discrete=discrete).assign(merged=merged),
+        "distinctions": _table(kept, name_of, discrete=discrete),
         "clusters": pd.DataFrame(
             {
                 "cluster": names,
@@ -139,10 +141,19 @@ def _text(names: list[str]) -> pd.Categorical:
     return pd.Categorical(names, categories=pd.Index(dict.fromkeys(names), dtype=str))
 
 
-def _table(comparisons: list[Comparison], name_of: Callable[[Members], str]) -> pd.DataFrame:
+def _table(
+    comparisons: list[Comparison], name_of: Callable[[Members], str], *, discrete: bool
+) -> pd.DataFrame:
     pairs = [sorted((row.first, row.second), key=min) for row in comparisons]
-    numbers = np.reshape([(*row.evidence, row.adjusted) for row in comparisons], (-1, 4))
+    numbers = np.reshape(
+        [(*row.difference, row.adjust(row.difference.pvalue)) for row in comparisons], (-1, 4)
+    )
     table = pd.DataFrame(numbers, columns=["replicated", "leak", "pvals", "pvals_adj"])
+    if discrete:
+        tests = [
+            (row.adjust(row.boundary.gap), row.boundary.continuity) for row in comparisons if row.boundary
+        ]
+        table[["pvals_gap", "pvals_continuity"]] = np.reshape(tests, (-1, 2))
     for side, column in enumerate(("first", "second")):
         table.insert(side, column, _text([name_of(pair[side]) for pair in pairs]))
     return table

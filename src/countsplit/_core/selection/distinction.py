@@ -9,26 +9,36 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.special import stdtr
 
-from countsplit._core.arithmetic import ratio
+from countsplit._core.arithmetic import membership, ratio
 from countsplit._core.selection.sample import Sample
-from countsplit._core.selection.valley import valley_pvalue
 
 # The measured leak is only linear, and a cut through a gene's tail leaks more. So the rest of the train
-# difference is doubted too, by this share plus this multiple of the leak.
-_MARGIN, _MARGIN_PER_LEAK = 0.05, 0.6
+# difference is doubted too, by this multiple of the leak.
+_MARGIN = 0.6
 # A gene has half its weight in the direction when its squared z-score in train is this large.
 _HALF_WEIGHT = 4.0
 
 
-class Evidence(NamedTuple):
+class Difference(NamedTuple):
     """What the test fold says about a difference seen in train."""
 
     replicated: float  # the test difference over the train difference
     leak: float  # the part of that ratio which dependent folds could explain
     pvalue: float
+
+
+class Projection(NamedTuple):
+    """The test counts of two groups along their train difference."""
+
+    in_train: np.ndarray  # each gene's part of the train difference
+    in_test: float
+    variance: float  # of `in_test`
+    df: float
+    scores: np.ndarray  # by cell, without the batch effect
+    in_first: np.ndarray
+    chances: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -41,9 +51,8 @@ class Group:
     chances: np.ndarray
     totals: np.ndarray  # train counts, batches by genes
     exposures: np.ndarray  # train size factors, by batch
-    scatter: (
-        np.ndarray
-    )  # per gene, residual products within clusters: log train with train, test and itself; test^2
+    # Per gene, residual products within clusters: of log train with train, and with test.
+    scatter: np.ndarray
     spread: np.ndarray  # per gene, the sum of train count^2 / size factor
 
     @classmethod
@@ -57,12 +66,9 @@ class Group:
         chances: np.ndarray,
     ) -> "Group":
         """Summarise the cells of one cluster."""
-        by_batch = sparse.csr_matrix(
-            (np.ones(len(batches)), (batches, np.arange(len(batches)))), (n_batches, len(batches))
-        )
+        by_batch = membership(batches, n_batches)
         # Clustering sees log counts, so a leak is a covariance with those.
-        logs = Sample(train.counts.multiply(1 / train.sizes[:, None]).tocsr().log1p(), np.ones(len(batches)))
-        pairs = ((logs, train), (logs, test), (logs, logs), (test, test))
+        logs = Sample(train.logs, np.ones(len(batches)))
         return cls(
             (cluster,),
             (test,),
@@ -70,7 +76,7 @@ class Group:
             chances,
             (by_batch @ train.counts).toarray(),
             by_batch @ train.sizes,
-            np.array([_residual_products(*pair) for pair in pairs]),
+            np.array([_residual_products(logs, fold) for fold in (train, test)]),
             train.counts.power(2).T @ (1 / train.sizes),
         )
 
@@ -97,7 +103,7 @@ class Group:
 def _residual_products(first: Sample, second: Sample) -> np.ndarray:
     """Sum (x - size x mean) (y - size x mean) over cells, without leaving the sparse form."""
     ones = np.ones(len(first.sizes))
-    mean, other_mean = (ratio(part.counts.T @ ones, part.sizes.sum()) for part in (first, second))
+    mean, other_mean = (ratio(part.totals, part.sizes.sum()) for part in (first, second))
     crossed = mean * (second.counts.T @ first.sizes) + other_mean * (first.counts.T @ second.sizes)
     products = first.counts.multiply(second.counts).T @ ones
     return products - crossed + mean * other_mean * (first.sizes @ second.sizes)
@@ -114,38 +120,40 @@ def _train_difference(first: Group, second: Group) -> tuple[np.ndarray, np.ndarr
 
 
 def train_distance(first: Group, second: Group) -> float:
-    """Return the squared distance in units of the cells' spread, less what sampling alone would give."""
-    difference, variance, noise = _train_difference(first, second)
+    """Return the squared distance in units of the cells' spread."""
+    difference, variance, _ = _train_difference(first, second)
     if not difference.any():
         # Groups that share no batch cannot be compared, so every other pair comes first.
         return np.inf
-    return float(ratio(difference**2 - noise, variance).sum())
+    return float(ratio(difference**2, variance).sum())
 
 
-def weigh_evidence(first: Group, second: Group, *, scale: float, discrete: bool) -> Evidence:
-    """Test that the train difference, times `scale`, shows in test by more than a leak could explain."""
+def project_cells(first: Group, second: Group) -> Projection | None:
+    """Project the test counts on the direction that parts the groups in train, if they can be compared."""
     difference, variance, noise = _train_difference(first, second)
     direction = ratio(difference, variance) * ratio(difference**2, difference**2 + _HALF_WEIGHT * noise)
-    in_train = direction * difference
-    if not in_train.any() or min(len(first.batches), len(second.batches)) < 2:
-        return Evidence(np.nan, np.nan, 1.0)
-
-    both = first + second
-    projected = np.concatenate([part.counts @ direction for part in both.test])
-    sizes = np.concatenate([part.sizes for part in both.test])
+    if not direction.any() or min(len(first.batches), len(second.batches)) < 2:
+        return None
+    parts = first.test + second.test
+    projected = np.concatenate([part.counts @ direction for part in parts])
+    sizes = np.concatenate([part.sizes for part in parts])
     in_first = np.arange(len(sizes)) < len(first.batches)
-    in_test, error_variance, df, scores = _compare_cells(projected, sizes, in_first, both.batches)
+    fit = _compare_cells(projected, sizes, in_first, np.append(first.batches, second.batches))
+    return Projection(direction * difference, *fit, in_first, np.append(first.chances, second.chances))
 
+
+def weigh_difference(first: Group, second: Group, *, scale: float) -> Difference:
+    """Test that the train difference, times `scale`, shows in test by more than a leak could explain."""
+    cells = project_cells(first, second)
+    if cells is None:
+        return Difference(np.nan, np.nan, 1.0)
     # A leak ties each gene to itself alone, with the same slope within clusters as between them.
-    with_train, with_test, log_squares, test_squares = both.scatter
-    expected = scale * in_train.sum()
-    leak = float(np.clip(in_train @ ratio(with_test, with_train) / expected, 0, 1))
-    leak += (1 - leak) * (_MARGIN + _MARGIN_PER_LEAK * leak)
-    error_variance += ratio(in_train, with_train) ** 2 @ (log_squares * test_squares) / len(sizes)
-    pvalue = float(stdtr(df, -ratio(in_test - leak * expected, np.sqrt(error_variance))))
-    if discrete:
-        pvalue = max(pvalue, valley_pvalue(scores, in_first, both.chances))
-    return Evidence(in_test / expected, leak, pvalue)
+    with_train, with_test = first.scatter + second.scatter
+    expected = scale * cells.in_train.sum()
+    leak = float(np.clip(cells.in_train @ ratio(with_test, with_train) / expected, 0, 1))
+    leak += (1 - leak) * _MARGIN * leak
+    pvalue = float(stdtr(cells.df, -ratio(cells.in_test - leak * expected, np.sqrt(cells.variance))))
+    return Difference(cells.in_test / expected, leak, pvalue)
 
 
 def _compare_cells(

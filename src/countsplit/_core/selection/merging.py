@@ -1,4 +1,4 @@
-"""Merging clusters until every remaining pair is told apart.
+"""Merging clusters until every remaining pair differs and, if asked, is not one continuum.
 
 Train alone decides which pair comes next. Merging the pair with the largest p-value would cluster the test
 noise, and make the remaining groups differ. A true null that is not rejected ends in a merge, and K clusters
@@ -13,19 +13,41 @@ import numpy as np
 from countsplit._blocks import Rows
 from countsplit._core.depth import depth_or_flat
 from countsplit._core.embedding import variable_genes
-from countsplit._core.selection.distinction import Evidence, Group, train_distance, weigh_evidence
+from countsplit._core.selection.boundary import Boundary, weigh_boundary
+from countsplit._core.selection.distinction import Difference, Group, train_distance, weigh_difference
 from countsplit._core.selection.sample import Sample, sampling_chances
 
 Members = tuple[int, ...]
 
+# Apart from alpha, which is the risk of keeping a distinction: a stricter one must not keep more of them.
+_CONTINUITY_LEVEL = 0.05
+
 
 class Comparison(NamedTuple):
-    """Two groups of clusters, and the evidence for keeping them apart."""
+    """Two groups of clusters, and the evidence about them. The family of tests has `n_tests`."""
 
     first: Members
     second: Members
-    evidence: Evidence
-    adjusted: float
+    difference: Difference
+    boundary: Boundary | None
+    n_tests: int
+
+    def adjust(self, pvalue: float) -> float:
+        """Return the family-wise p-value."""
+        return min(pvalue * self.n_tests, 1.0)
+
+    def differs(self, alpha: float) -> bool:
+        """Tell whether the groups are shown to differ."""
+        return self.adjust(self.difference.pvalue) <= alpha
+
+    def has_gap(self, alpha: float) -> bool:
+        """Tell whether a gap is shown."""
+        return self.boundary is not None and self.adjust(self.boundary.gap) <= alpha
+
+    def is_continuous(self, alpha: float) -> bool:
+        """Tell whether continuity is shown and no gap: many cells can show both in a shallow one."""
+        bridged = self.boundary is not None and self.boundary.continuity <= _CONTINUITY_LEVEL
+        return bridged and not self.has_gap(alpha)
 
 
 def load_groups(
@@ -54,15 +76,21 @@ def merge_groups(
     clusters: list[Group], *, scale: float, alpha: float, discrete: bool
 ) -> tuple[list[Members], list[Comparison], list[Comparison]]:
     """Return the final groups, the merges in order, and a comparison for each final pair."""
+    from scipy.spatial.distance import squareform
+
     groups = {group.members: group for group in clusters}
     waiting = {(a.members, b.members): train_distance(a, b) for a, b in combinations(clusters, 2)}
+    distances = squareform(list(waiting.values()), checks=False)
     merges, distinctions = [], []
     while waiting:
         pair = min(waiting, key=waiting.__getitem__)
         del waiting[pair]
-        evidence = weigh_evidence(groups[pair[0]], groups[pair[1]], scale=scale, discrete=discrete)
-        comparison = Comparison(*pair, evidence, min(evidence.pvalue * (len(clusters) - 1), 1.0))
-        if comparison.adjusted <= alpha:
+        first, second = groups[pair[0]], groups[pair[1]]
+        boundary = weigh_boundary(first, second, clusters, distances) if discrete else None
+        comparison = Comparison(
+            *pair, weigh_difference(first, second, scale=scale), boundary, len(clusters) - 1
+        )
+        if comparison.differs(alpha) and not comparison.is_continuous(alpha):
             distinctions.append(comparison)
             continue
         merges.append(comparison)

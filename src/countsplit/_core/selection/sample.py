@@ -27,13 +27,29 @@ class Sample:
         return cls(rows.select(cells, genes).astype(np.float64), depth.sizes[cells])
 
     @cached_property
+    def totals(self) -> np.ndarray:
+        """Counts per gene."""
+        return self.counts.T @ np.ones(len(self.sizes))
+
+    @property
+    def logs(self) -> sparse.csr_matrix:
+        """log1p(count / size), which is what clustering sees."""
+        logs = self.counts.copy()
+        logs.data = np.log1p(logs.data / np.repeat(self.sizes, np.diff(logs.indptr)))
+        return logs
+
+    @cached_property
     def scatter(self) -> np.ndarray:
         """Each gene's sum of (count - size x mean)^2 / size."""
-        totals = self.counts.T @ np.ones(len(self.sizes))
-        return self.counts.power(2).T @ (1 / self.sizes) - ratio(totals**2, self.sizes.sum())
+        return self.counts.power(2).T @ (1 / self.sizes) - ratio(self.totals**2, self.sizes.sum())
 
     def __getitem__(self, cells: np.ndarray | slice) -> "Sample":
         return Sample(self.counts[cells], self.sizes[cells])
+
+
+def sample_cells(n_cells: int, rng: np.random.Generator) -> np.ndarray:
+    """Mask an even sample of the cells."""
+    return rng.random(n_cells) < _MAX_CELLS / n_cells
 
 
 def sampling_chances(labels: np.ndarray) -> np.ndarray:
