@@ -2,8 +2,8 @@
 
 OMP_NUM_THREADS=1 python benchmarks/clusters.py [--runs 20] [--data FOLDER] [PART ...]
 
-All data are simulated, except in the part "real", which reads hek293t.h5ad, ercc_zheng.h5ad and
-zheng_sorted_pbmc.h5ad from FOLDER (or $COUNTSPLIT_DATA).
+All data are simulated, except in the part "real", which reads hek293t, ercc_zheng, pbmc3k_raw,
+zheng_sorted_pbmc, kang_5donors and paul15 as h5ad files from FOLDER (or $COUNTSPLIT_DATA).
 """
 
 import argparse
@@ -111,8 +111,20 @@ def published(options):
     report("1,000 by 1,000, beta 1.5, defaults", outcomes)
 
 
+def weak(options):
+    """Count the runs with the true K where the published set-ups are hardest, for both methods."""
+    rows, values = [], range(1, 8)
+    for k, beta, tau, seed in product((3, 5), (1.5, 2, 2.5), (1, 5), range(200, 200 + options.runs // 4)):
+        rng = np.random.default_rng([k, int(2 * beta), tau, seed])
+        counts, theta = neufeld_counts(500, 40, k, beta, tau, rng)
+        ours = chosen(anndata.AnnData(counts), values=values, rng=seed)
+        rows.append({"published": ten_fold_choice(counts, theta, values, rng) == k, "defaults": ours == k})
+    for name, outcomes in pd.DataFrame(rows).items():
+        report(name, outcomes)
+
+
 def small_noise(options):
-    """Count the runs in which select finds one cluster in noise, with its defaults for small data."""
+    """Count the runs in which select finds one cluster in noise of few genes."""
     cases = {
         "500 cells by 40 genes": {"n_cells": 500, "n_genes": 40, "depth": 100},
         "100 cells by 30 genes": {"n_cells": 100, "n_genes": 30, "depth": 50},
@@ -225,10 +237,33 @@ def stability(options):
             report("  true markers found", found)
 
 
-def sorted_types_apart(adata):
-    """Tell whether most cells of each of the four sorted types lie in a group of their own."""
-    table = pd.crosstab(adata.obs["subpop"], adata.obs[REFINED])
-    return table.drop(index="CD34+").idxmax(axis=1).is_unique
+def types_apart(adata, column):
+    """Tell whether most cells of each type lie in a group of their own."""
+    return pd.crosstab(adata.obs[column], adata.obs[REFINED]).idxmax(axis=1).is_unique
+
+
+def markers_apart(adata, genes):
+    """Tell whether the train clusters that detect these genes most often end in different groups."""
+    homes = (adata[:, genes].to_df() > 0).groupby(adata.obs[LABELS], observed=True).mean().idxmax()
+    return adata.uns["refine"]["clusters"].set_index("cluster")["refined"][homes].is_unique
+
+
+REAL = {
+    "hek293t": {"one group of 10 cells or more": lambda a: (a.obs[REFINED].value_counts() >= 10).sum() == 1},
+    "ercc_zheng": {},
+    "pbmc3k_raw": {
+        "NK and CD4 T apart": partial(markers_apart, genes=["GZMB", "CCR7"]),
+        "dendritic cells and monocytes apart": partial(markers_apart, genes=["FCER1A", "S100A8"]),
+        "platelets, B, T and monocytes apart": partial(
+            markers_apart, genes=["PPBP", "MS4A1", "CCR7", "S100A8"]
+        ),
+    },
+    "zheng_sorted_pbmc": {
+        "sorted types apart": partial(types_apart, column="subpop"),
+    },
+    "kang_5donors": {"cell types apart": partial(types_apart, column="cell_type")},
+    "paul15": {},
+}
 
 
 def real(options):
@@ -236,15 +271,17 @@ def real(options):
     if options.data is None:
         print("  not run: pass --data")
         return
-    for name in ("hek293t", "ercc_zheng", "zheng_sorted_pbmc"):
+    for name, checks in REAL.items():
         adata, rows = anndata.read_h5ad(Path(options.data) / f"{name}.h5ad"), []
-        for seed in range(max(options.runs // 2, 1)):
+        for seed in range(100, 100 + options.runs):
             cs.pp.split(adata, rng=seed)
-            cs.tl.cluster(adata, rng=seed)
+            cs.tl.cluster(adata, rng=seed, batch_key="donor" if "donor" in adata.obs else None)
             rows.append({"leiden": adata.obs[LABELS].nunique()} | {m: n_refined(adata, m) for m in MODES})
-            if "celltype" in adata.obs:
-                rows[-1]["B, monocytes, NK and T apart"] = sorted_types_apart(adata)
-        print(f"  {name}: {pd.DataFrame(rows).to_dict('list')}", flush=True)
+            rows[-1] |= {question: check(adata) for question, check in checks.items()}
+        table = pd.DataFrame(rows)
+        print(f"  {name}: {table.drop(columns=list(checks)).to_dict('list')}", flush=True)
+        for question in checks:
+            report(f"  {question}", table[question])
 
 
 def timing(options):
@@ -274,7 +311,7 @@ def time_calls(adata):
 
 PARTS = {
     part.__name__: part
-    for part in (selection, published, small_noise, refinement, noise, markers, stability, real, timing)
+    for part in (selection, published, weak, small_noise, refinement, noise, markers, stability, real, timing)
 }
 
 if __name__ == "__main__":

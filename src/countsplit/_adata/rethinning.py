@@ -12,32 +12,26 @@ from countsplit._adata.store import RECORD_KEY, read_record
 from countsplit._adata.theta import Theta, current_theta, given_theta, split_theta
 from countsplit._core.clustering import Recipe
 from countsplit._core.counts import Counts
-from countsplit._core.overdispersion import estimate_theta
-from countsplit._core.seeds import generator
-
-_FEW_GENES, _N_GROUPS = 200, 8
+from countsplit._core.selection.marker_theta import marker_theta
 
 
-def _estimate(adata: AnnData, counts: Counts) -> Theta:
-    """Estimate theta for choosing a model, which errs differently from theta for testing.
-
-    Among few genes, a random half may lack all markers of a type, and the other half's markers then pass
-    for overdispersion. Groups from all genes prevent that. They absorb some noise, and the leak would spoil
-    a p-value; but a held-out loss prefers a cut only if half of its difference replicates.
-    """
-    theta = current_theta(adata, counts)
-    if adata.n_vars >= _FEW_GENES or "theta" in read_record(adata):
-        return theta
-    recipe, rows = Recipe("kmeans", n_clusters=_N_GROUPS), counts.rows.for_many_passes()
-    return Theta(*estimate_theta(rows, recipe.label(recipe.embed(rows)), generator(0)))
-
-
-def counts_to_explore(adata: AnnData, layer: str | None, theta: Any) -> tuple[Counts, Theta, str]:
+def counts_to_explore(
+    adata: AnnData, layer: str | None, theta: Any, recipe: Recipe
+) -> tuple[Counts, Theta, str]:
     """Return the train fold if there is one, so that test stays unseen, or else the whole counts."""
+    counts, found, source = _counts_and_theta(adata, layer, theta)
+    if theta is not None or found.by_state is None:
+        return counts, found, source
+    least = marker_theta(counts.rows.for_many_passes(), recipe)
+    table = np.where(least > found.by_gene, least, found.by_state.table)
+    return counts, Theta(np.maximum(least, found.by_gene), replace(found.by_state, table=table)), source
+
+
+def _counts_and_theta(adata: AnnData, layer: str | None, theta: Any) -> tuple[Counts, Theta, str]:
     given = None if theta is None else given_theta(adata, theta)
     if "split" not in read_record(adata) and ORIGIN_KEY not in adata.obsm:
         counts = read_counts(adata, layer)
-        return counts, given or _estimate(adata, counts), layer or "X"
+        return counts, given or current_theta(adata, counts), layer or "X"
     share = read_split(adata).share_of("train")
     if layer is not None and layer != read_record(adata)["split"]["source"]:
         raise ValueError(

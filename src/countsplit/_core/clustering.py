@@ -53,9 +53,7 @@ class Recipe:
         """Build the graph for Leiden."""
         return NeighborGraph(points, self.n_neighbors, generator(self.seed, 2))
 
-    def label(
-        self, points: np.ndarray, graph: NeighborGraph | None = None, *, n_starts: int = 10
-    ) -> np.ndarray:
+    def label(self, points: np.ndarray, graph: NeighborGraph | None = None) -> np.ndarray:
         """Return clusters numbered from the largest; -1 is a cell that a clusterer leaves out."""
         rng = generator(self.seed, 3)
         if self.method == "leiden":
@@ -66,7 +64,7 @@ class Recipe:
             raise ValueError(
                 f"n_clusters={self.n_clusters} is more than the {len(points)} cells. Ask for fewer."
             )
-        return by_size(kmeans(points, self.n_clusters, rng, n_starts=n_starts))
+        return by_size(kmeans(points, self.n_clusters, rng))
 
 
 def _fit_predict(clusterer: Any, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:

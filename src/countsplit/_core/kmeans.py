@@ -1,5 +1,7 @@
 """K-means on an embedding, with results that do not depend on the number of threads."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from countsplit._core.arithmetic import group_sums
@@ -39,17 +41,43 @@ def _spread_centres(points: np.ndarray, n_clusters: int, rng: np.random.Generato
     return points[chosen]
 
 
-def kmeans(
-    points: np.ndarray, n_clusters: int, rng: np.random.Generator, *, n_starts: int = 10
-) -> np.ndarray:
-    """Label every point by the best of several fits to at most 50,000 of them."""
+def _join_centres(points: np.ndarray, centres: np.ndarray, n_clusters: int) -> np.ndarray:
+    """Join the two clusters that add least to the sum of squares (Ward 1963), until `n_clusters` are left."""
+    centres = centres.copy()
+    sizes = np.maximum(np.bincount(closest(points, centres)[:, 0], minlength=len(centres)), 1)
+    while len(centres) > n_clusters:
+        norms = np.einsum("ij,ij->i", centres, centres)
+        costs = (norms + norms[:, None] - 2 * centres @ centres.T) / (1 / sizes + 1 / sizes[:, None])
+        np.fill_diagonal(costs, np.inf)
+        pair = list(divmod(costs.argmin(), len(costs)))
+        centres[pair[0]], sizes[pair[0]] = np.average(centres[pair], 0, sizes[pair]), sizes[pair].sum()
+        centres, sizes = np.delete(centres, pair[1], axis=0), np.delete(sizes, pair[1])
+    return centres
+
+
+def kmeans_path(
+    points: np.ndarray, ns_clusters: Sequence[int], rng: np.random.Generator, *, n_starts: int
+) -> list[np.ndarray]:
+    """Label every point for each of several rising numbers of clusters, from at most 50,000 points.
+
+    Each fit also starts from the next richer one, so that it seldom loses to that by a poor start alone.
+    """
     sample = (
         points
         if len(points) <= _SAMPLE_SIZE
         else points[rng.choice(len(points), _SAMPLE_SIZE, replace=False)]
     )
-    fits = [
-        refine_centres(sample, _spread_centres(sample, n_clusters, rng), max_steps=50)
-        for _ in range(n_starts)
-    ]
-    return closest(points, max(fits, key=lambda fit: fit[1])[0])[:, 0].astype(np.int64)
+    fits: list[np.ndarray] = []
+    for n_clusters in reversed(ns_clusters):
+        starts = [_spread_centres(sample, n_clusters, rng) for _ in range(n_starts)]
+        starts += [_join_centres(sample, richer, n_clusters) for richer in fits[-1:]]
+        refined = (refine_centres(sample, start, max_steps=50) for start in starts)
+        fits.append(max(refined, key=lambda fit: fit[1])[0])
+    return [closest(points, centres)[:, 0].astype(np.int64) for centres in reversed(fits)]
+
+
+def kmeans(
+    points: np.ndarray, n_clusters: int, rng: np.random.Generator, *, n_starts: int = 10
+) -> np.ndarray:
+    """Label every point by the best of several fits."""
+    return kmeans_path(points, [n_clusters], rng, n_starts=n_starts)[0]

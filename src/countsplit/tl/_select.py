@@ -23,8 +23,8 @@ _DEFAULT_VALUES: dict[str, Iterable[float]] = {
 }
 _CRITERIA = ("deviance", "quasi_poisson", "squared_error", "prediction_strength")
 _TRAIN_SHARE = 0.8
-# In a table this small, one split and the NB deviance miss weak clusters, and more folds are cheap.
-_SMALL_CELLS, _SMALL_GENES, _SMALL_FOLDS = 2000, 200, 10
+# One split misses weak clusters; ten folds find no more than five.
+_KMEANS_FOLDS = 5
 
 
 def select(
@@ -65,15 +65,17 @@ def select(
         ``"deviance"`` (negative binomial), ``"quasi_poisson"`` (which forgives mislabelled cells) and
         ``"squared_error"`` (of log counts) choose the simplest candidate within one standard error of the
         lowest held-out loss. ``"prediction_strength"`` clusters both folds, and chooses the richest
-        candidate whose clusters all keep 80% of their pairs of cells. The default is ``"deviance"``, but
-        ``"quasi_poisson"`` for ``"n_clusters"`` in small data: at most 2,000 cells and 200 genes.
+        candidate whose clusters all keep 80% of their pairs of cells in the other fold; groups of fewer than
+        five cells do not count. The default is ``"quasi_poisson"`` for ``"n_clusters"``, or else
+        ``"deviance"``.
     epsilon
         The train share of a single split: 0.8 by default, or 0.5 for prediction strength.
     n_folds
-        With more than two, each of these equal folds is held out in turn. By default 2, but 10 for a
-        loss over ``"n_clusters"`` in small data, unless `epsilon` is given.
+        With more than two, each of these equal folds is held out in turn. By default 2, but 5 for a
+        loss over ``"n_clusters"``, unless `epsilon` is given.
     layer, theta
         As for :func:`~countsplit.pp.split`. By default theta is that of the split, or else estimated.
+        An estimate is raised for markers whose differences between types it took for noise.
     batch_key, n_pcs, n_top_genes, n_neighbors
         As for :func:`~countsplit.tl.cluster`. The loss is taken over the variable genes.
     key_added
@@ -105,20 +107,19 @@ def select(
     """
     require_writable(adata)
     check_key(key_added)
-    small = over == "n_clusters" and adata.n_obs <= _SMALL_CELLS and adata.n_vars <= _SMALL_GENES
+    by_kmeans = over == "n_clusters"
     if criterion is None:
-        criterion = "quasi_poisson" if small else "deviance"
+        criterion = "quasi_poisson" if by_kmeans else "deviance"
     if n_folds is None:
-        n_folds = _SMALL_FOLDS if small and epsilon is None and criterion != "prediction_strength" else 2
+        n_folds = _KMEANS_FOLDS if by_kmeans and epsilon is None and criterion != "prediction_strength" else 2
     candidates, shares = _candidates(adata, over, values), _shares(over, criterion, epsilon, n_folds)
     recipe = Recipe(n_pcs=n_pcs, n_top_genes=n_top_genes, n_neighbors=n_neighbors, seed=as_seed(rng))
     batches = read_batches(adata, batch_key)
     fit = _on_clean_copy(adata, over, batch_key) if callable(over) else over
-    # The mean over many folds forgives a poor start of k-means in one.
-    scan = Scan(fit, candidates, recipe, batches, n_starts=10 if n_folds < _SMALL_FOLDS else 3)
+    scan = Scan(fit, candidates, recipe, batches)
 
     with threads(n_jobs):
-        counts, sizes, source = counts_to_explore(adata, layer, theta)
+        counts, sizes, source = counts_to_explore(adata, layer, theta, recipe)
         folds = thin_counts(counts, shares, sizes.by_state or sizes.by_gene, recipe.seed)
         if criterion == "prediction_strength":
             curve, n_clusters = scan.by_strength(counts, folds)

@@ -8,6 +8,8 @@ from countsplit._core.agreement import confusion_matrix
 
 # Tibshirani and Walther (2005) suggest 0.8 to 0.9 for well-separated clusters.
 STRONG_ENOUGH = 0.8
+# Fewer cells are strays, not a cluster: outliers stand alone in both folds, and so seem to replicate.
+_MIN_CELLS = 5
 
 
 class Curve(NamedTuple):
@@ -31,10 +33,9 @@ def loss_curve(losses: np.ndarray) -> Curve:
 
 def prediction_strength(train_labels: np.ndarray, test_labels: np.ndarray) -> tuple[float, float]:
     """Return the share of pairs that train keeps together in the worst test cluster, and its error."""
-    table = confusion_matrix(
-        test_labels + 1, train_labels + 1, (test_labels.max() + 2, train_labels.max() + 2)
-    )
-    table = table[table.sum(axis=1) > 1]
+    shape = test_labels.max() + 2, train_labels.max() + 2
+    table = confusion_matrix(test_labels + 1, train_labels + 1, shape)
+    table = table[table.sum(axis=1) >= _MIN_CELLS]
     if not len(table):
         return 0.0, 0.0
     sizes = table.sum(axis=1, keepdims=True)
@@ -47,9 +48,19 @@ def prediction_strength(train_labels: np.ndarray, test_labels: np.ndarray) -> tu
 
 
 def strength_curve(train_labels: list[np.ndarray], test_labels: list[np.ndarray]) -> Curve:
-    """Choose the richest candidate that is strong enough, or else the strongest."""
-    strengths, errors = np.transpose(list(map(prediction_strength, train_labels, test_labels)))
-    return Curve(strengths, errors, int(np.flatnonzero(strengths >= min(STRONG_ENOUGH, strengths.max()))[-1]))
+    """Of the candidates that are strong enough, or else strongest, choose the first with most clusters.
+
+    Each fold judges the other: one that spends its clusters on outliers keeps every pair of the other.
+    """
+    pairs = list(zip(train_labels, test_labels, strict=True))
+    strengths, errors = np.transpose(
+        [min(prediction_strength(a, b), prediction_strength(b, a)) for a, b in pairs]
+    )
+    n_clusters = [
+        min(np.sum(np.bincount(labels[labels >= 0]) >= _MIN_CELLS) for labels in pair) for pair in pairs
+    ]
+    strong = strengths >= min(STRONG_ENOUGH, strengths.max())
+    return Curve(strengths, errors, int(np.argmax(np.where(strong, n_clusters, -1))))
 
 
 def middle_of_plateau(curve: Curve, n_clusters: np.ndarray) -> int:

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
-from countsplit._core.arithmetic import ratio
+from countsplit._core.arithmetic import membership, ratio
 from countsplit._core.selection.sample import Sample
 from countsplit._parallel import thread_map
 
@@ -14,14 +13,13 @@ from countsplit._parallel import thread_map
 Rates = Callable[[slice], np.ndarray]
 
 _TILE = 2**17
-# A cluster's mean starts from this many counts at the overall mean, so that it is never zero.
-_PRIOR_COUNTS = 1.0
 # A linear fit is unreliable near zero, where the deviance is steep; it is held at this share of the mean.
 _LOWEST_SHARE = 0.5
 # Clusters and components seek out chance differences, which makes them about this much larger in square.
 _SELECTION = 2.0
-# Few genes mislabel many cells, so the quasi-Poisson loss gives this weight to the overall mean.
-_DOUBT = 0.3
+# Weak clusters mislabel many cells, so the quasi-Poisson loss gives this weight to the overall mean.
+# A cut then pays if about 15% of its difference replicates, and not only from 50%.
+_DOUBT = 0.7
 _SMALLEST_MEAN = 1e-8
 # Keeps the Poisson limit within reach of the NB formula.
 _THETA_RANGE = (1e-3, 1e6)
@@ -29,7 +27,7 @@ _THETA_RANGE = (1e-3, 1e6)
 
 def overall_means(train: Sample) -> np.ndarray:
     """Return each gene's expected train count at size factor 1, which is never zero."""
-    return np.maximum(np.asarray(train.counts.sum(axis=0)).ravel(), _PRIOR_COUNTS) / train.sizes.sum()
+    return np.maximum(train.totals, 1) / train.sizes.sum()
 
 
 def _beyond_chance(squares: np.ndarray, by_chance: np.ndarray) -> np.ndarray:
@@ -37,18 +35,27 @@ def _beyond_chance(squares: np.ndarray, by_chance: np.ndarray) -> np.ndarray:
     return np.maximum(1 - _SELECTION * ratio(by_chance, squares), 0)
 
 
-def cluster_rates(train: Sample, labels: np.ndarray, *, shrink: bool) -> Rates:
+@dataclass(frozen=True)
+class ClusterRates:
+    """`Rates` that the cells of a cluster share."""
+
+    means: np.ndarray
+    codes: np.ndarray
+
+    def __call__(self, cells: slice) -> np.ndarray:
+        return self.means[self.codes[cells]]
+
+
+def cluster_rates(train: Sample, labels: np.ndarray, *, shrink: bool) -> ClusterRates:
     """Predict each cell by the mean of its cluster; the cells of label -1 count as one more cluster."""
     codes = np.unique(labels, return_inverse=True)[1]
-    members = sparse.csr_matrix((np.ones(len(codes)), (codes, np.arange(len(codes)))))
-    overall = overall_means(train)
-    exposures = (members @ train.sizes)[:, None] + _PRIOR_COUNTS / overall
-    deviations = ((members @ train.counts).toarray() + _PRIOR_COUNTS) / exposures - overall
+    members, overall = membership(codes, int(codes.max()) + 1), overall_means(train)
+    exposures = (members @ train.sizes)[:, None]
+    deviations = (members @ train.counts).toarray() / exposures - overall
     if shrink:
         by_chance = (len(exposures) - 1) * train.scatter / len(codes)
         deviations *= _beyond_chance((exposures * deviations**2).sum(axis=0), by_chance)
-    means = (overall + deviations).astype(np.float32)
-    return lambda cells: means[codes[cells]]
+    return ClusterRates((overall + deviations).astype(np.float32), codes)
 
 
 def component_rates(train: Sample, points: np.ndarray) -> Callable[[int], Rates]:
@@ -72,11 +79,12 @@ class Scorer:
     overall: np.ndarray  # the train rates without any structure
     theta: np.ndarray  # of the two folds together
     epsilon: float  # the train share
-    size_noise: float  # the sampling variance of a size factor, which adds to every gene's dispersion
 
     def losses(self, rates: Rates, criterion: str) -> np.ndarray:
         """Return each cell's loss, as a mean over genes."""
         n_cells, n_genes = self.held_out.counts.shape
+        if criterion == "quasi_poisson" and isinstance(rates, ClusterRates):
+            return self._quasi(self.held_out, rates.means, rates.codes) / n_genes
         by_name = {"deviance": self._deviance, "quasi_poisson": self._quasi, "squared_error": self._squared}
         loss, step = by_name[criterion], max(_TILE // n_genes, 1)
         tiles = [slice(start, start + step) for start in range(0, n_cells, step)]
@@ -86,7 +94,7 @@ class Scorer:
 
     @property
     def _held_out_theta(self) -> np.ndarray:
-        return 1 / (1 / np.clip(self.theta * (1 - self.epsilon), *_THETA_RANGE) + self.size_noise)
+        return np.clip(self.theta * (1 - self.epsilon), *_THETA_RANGE)
 
     def _means(self, part: Sample, rates: np.ndarray) -> np.ndarray:
         scales = (part.sizes * (1 - self.epsilon) / self.epsilon).astype(np.float32)
@@ -100,17 +108,20 @@ class Scorer:
         beyond_zero = y * (np.log(y / means[at]) + logs[at]) - (y + size) * np.log1p(y / size)
         return 2 * (logs @ theta + np.bincount(seen.row, beyond_zero, len(means)))
 
-    def _quasi(self, part: Sample, rates: np.ndarray) -> np.ndarray:
+    def _quasi(self, part: Sample, rates: np.ndarray, codes: np.ndarray | None = None) -> np.ndarray:
         """Weigh the Poisson deviance by the overall mean over its variance, alike for all candidates.
 
         The NB deviance forgives a low prediction far less than a high one, so that a few mislabelled cells
         outweigh a weak cluster. The error of log counts is biased, and can reward a cut through noise.
+        Cell i has the rates of row `codes[i]`, or of row i.
         """
-        weights = 1 / (1 + self._means(part, self.overall) / self._held_out_theta)
-        means, seen = self._means(part, (1 - _DOUBT) * rates + _DOUBT * self.overall), part.counts.tocoo()
-        y, at = seen.data, (seen.row, seen.col)
-        beyond_zero = weights[at] * y * (np.log(y / means[at]) - 1)
-        return 2 * ((weights * means).sum(axis=1) + np.bincount(seen.row, beyond_zero, len(means)))
+        odds, seen = (1 - self.epsilon) / self.epsilon, part.counts.tocoo(copy=False)
+        codes = np.arange(len(rates)) if codes is None else codes
+        weights = 1 / (1 + odds * self.overall / self._held_out_theta)
+        means = np.maximum(odds * ((1 - _DOUBT) * rates + _DOUBT * self.overall), _SMALLEST_MEAN)
+        y, expected = seen.data, means[codes[seen.row], seen.col] * part.sizes[seen.row]
+        beyond_zero = weights[seen.col] * y * (np.log(y / expected) - 1)
+        return 2 * ((means @ weights)[codes] * part.sizes + np.bincount(seen.row, beyond_zero, len(codes)))
 
     def _squared(self, part: Sample, rates: np.ndarray) -> np.ndarray:
         """Put both folds on the scale of the whole counts, then take logarithms (Neufeld et al. 2023)."""

@@ -11,13 +11,17 @@ from countsplit._core.clustering import Recipe
 from countsplit._core.counts import Counts
 from countsplit._core.depth import depth_or_flat
 from countsplit._core.embedding import variable_genes
+from countsplit._core.kmeans import kmeans_path
 from countsplit._core.seeds import generator
 from countsplit._core.selection.curves import Curve, loss_curve, strength_curve
 from countsplit._core.selection.losses import Rates, Scorer, cluster_rates, component_rates, overall_means
-from countsplit._core.selection.sample import Sample, sampling_chances
+from countsplit._core.selection.sample import Sample, sample_cells
 
 # Given train counts and a value, return labels, or expected train counts as cells by genes.
 Fit = Callable[[Any, Any], np.ndarray]
+
+# Of k-means, shared among the turns: their mean forgives a poor start in one.
+_STARTS = 5
 
 
 @dataclass(frozen=True)
@@ -28,14 +32,12 @@ class Scan:
     values: Sequence[Any]
     recipe: Recipe
     batches: np.ndarray | None
-    n_starts: int  # of k-means, in each fold
 
     def by_loss(
         self, counts: Counts, folds: list[Any], shares: np.ndarray, theta: np.ndarray, criterion: str
     ) -> tuple[Curve, np.ndarray]:
         """Hold out the second of two folds, or each of more in turn. Also return the numbers of clusters."""
-        n_cells = counts.rows.shape[0]
-        sampled = generator(self.recipe.seed, 4).random(n_cells) < sampling_chances(np.zeros(n_cells, int))
+        sampled = sample_cells(counts.rows.shape[0], generator(self.recipe.seed, 4))
         turns = range(len(folds)) if len(folds) > 2 else [1]
         losses, n_clusters = np.zeros((len(self.values), sampled.sum())), []
         for turn in turns:
@@ -44,39 +46,40 @@ class Scan:
             cells, genes = sampled & (depth.sizes > 0), variable_genes(depth, self.recipe.n_top_genes)
             train = Sample.of(rows, depth, cells, genes)
             held_out = Sample.of(_as_rows(counts, folds[turn]), depth, cells, genes)
-            epsilon, size_noise = float(1 - shares[turn]), 1 / depth.information.sum()
-            scorer = Scorer(held_out, overall_means(train), theta[genes], epsilon, size_noise)
-            for place, (rates, found) in enumerate(self._models(rows, train, cells, genes, criterion)):
+            scorer = Scorer(held_out, overall_means(train), theta[genes], float(1 - shares[turn]))
+            models = self._models(rows, train, cells, genes, criterion, -(-_STARTS // len(turns)))
+            for place, (rates, found) in enumerate(models):
                 losses[place, cells[sampled]] += scorer.losses(rates, criterion) / len(turns)
                 n_clusters.append(found)
         return loss_curve(losses), np.median(np.reshape(n_clusters, (len(turns), -1)), axis=0)
 
     def by_strength(self, counts: Counts, folds: list[Any]) -> tuple[Curve, np.ndarray]:
         """Cluster each of two folds, and compare. Also return the numbers of train clusters."""
-        train, test = (list(map(_require_labels, self._fits(_as_rows(counts, fold)))) for fold in folds)
+        train, test = (
+            list(map(_require_labels, self._fits(_as_rows(counts, fold), _STARTS))) for fold in folds
+        )
         return strength_curve(train, test), np.array([labels.max() + 1.0 for labels in train])
 
-    def _fits(self, rows: Rows) -> Iterator[np.ndarray]:
+    def _fits(self, rows: Rows, n_starts: int) -> Iterator[np.ndarray]:
         if callable(self.over):
             return (self.over(rows.matrix, value) for value in self.values)
         points = self.recipe.embed(rows, self.batches)
         if self.over == "n_clusters":
-            recipes = (replace(self.recipe, method="kmeans", n_clusters=k) for k in self.values)
-            return (recipe.label(points, n_starts=self.n_starts) for recipe in recipes)
+            return iter(kmeans_path(points, self.values, generator(self.recipe.seed, 3), n_starts=n_starts))
         graph = self.recipe.graph(points)
         return (replace(self.recipe, resolution=value).label(points, graph) for value in self.values)
 
     def _models(
-        self, rows: Rows, train: Sample, cells: np.ndarray, genes: np.ndarray, criterion: str
+        self, rows: Rows, train: Sample, cells: np.ndarray, genes: np.ndarray, criterion: str, n_starts: int
     ) -> Iterator[tuple[Rates, float]]:
         if self.over == "n_pcs":
             points = replace(self.recipe, n_pcs=max(*self.values, 1)).embed(rows, self.batches)
             rates_of = component_rates(train, points[cells])
             yield from ((rates_of(n_pcs), np.nan) for n_pcs in self.values)
             return
-        for fit in self._fits(rows):
+        for fit in self._fits(rows, n_starts):
             if fit.ndim == 1:
-                yield cluster_rates(train, fit[cells], shrink=criterion != "squared_error"), fit.max() + 1
+                yield cluster_rates(train, fit[cells], shrink=criterion == "deviance"), fit.max() + 1
             else:
                 yield (fit[np.ix_(cells, genes)] / train.sizes[:, None]).__getitem__, np.nan
 
