@@ -1,6 +1,6 @@
 """Calibration and power with donors as the replicates, and the hit and false-alarm rates of tl.diagnose.
 
-python benchmarks/donors.py [--runs 20] [--data FOLDER] [donors] [clusters] [diagnose] [real]
+python benchmarks/donors.py [--runs N] [--data FOLDER] [donors] [clusters] [diagnose] [real] [kang]
 """
 
 import argparse
@@ -26,7 +26,11 @@ DESIGNS += [
     "factor",
     "deep cell",
 ]
-N_DONORS = (3, 5, 10)
+# The numbers of donors for each design.
+STUDY = dict.fromkeys(DESIGNS, (3,)) | dict.fromkeys(["unbalanced", "gene-specific"], (3, 5, 10))
+STUDY |= dict.fromkeys(["nested", "nested, uneven"], (4, 10)) | {"interaction": (4,)}
+STUDY |= dict.fromkeys(["nested, noisy side", "nested, one odd donor"], (10,))
+STUDY |= dict.fromkeys(["slope", "spline", "deep cell"], (5,))
 
 
 def donor_data(design, n_donors, rng, *, changed=0.0, n_genes=1000):
@@ -102,11 +106,11 @@ def percentages(rows):
     print(table.round(2).to_string(), end="\n\n", flush=True)
 
 
-def donors(runs, designs=DESIGNS, counts=N_DONORS):
+def donors(runs=400, designs=DESIGNS, counts=None):
     """Error rates come from `runs` data sets where no gene changes, coverage and recall from a few more."""
     for design in designs:
-        rows, fewest = {}, 4 if design.startswith(("nested", "interaction")) else 3
-        for n_donors in (max(count, fewest) for count in counts):
+        rows = {}
+        for n_donors in counts or STUDY[design]:
             rng = np.random.default_rng([DESIGNS.index(design), n_donors])
             outcomes = rows[design, n_donors] = []
             for run in range(runs + max(runs // 20, 1)):
@@ -121,10 +125,10 @@ def donors(runs, designs=DESIGNS, counts=N_DONORS):
         percentages(rows)
 
 
-def clusters(runs):
+def clusters(runs=100):
     """Test clusters from train, of two real types or of one type cut in two."""
     rows = {}
-    for n_types, n_donors, run in itertools.product((2, 1), N_DONORS, range(runs)):
+    for n_types, n_donors, run in itertools.product((2, 1), (3, 10), range(runs)):
         adata = cs.datasets.simulate(
             1000, 1000, n_types=n_types, n_batches=n_donors, batch_by_type_sd=0.3, rng=1000 * n_donors + run
         )
@@ -150,7 +154,7 @@ def diagnosis(adata, theta, **clustering):
         yield name, result["flagged"] and right_way, result["theta_ratio"]
 
 
-def diagnose(runs):
+def diagnose(runs=20):
     settings = {
         "three types": {},
         "one type": {"n_types": 1},
@@ -181,6 +185,8 @@ def real(folder):
             sep=" | ",
         )
 
+
+def kang(folder):
     adata = ad.read_h5ad(folder / "kang_5donors.h5ad")
     cs.pp.split(adata)
     for sample_key in (None, "donor"):
@@ -205,18 +211,18 @@ def real(folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["donors", "clusters", "diagnose", "real"])
-    parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("parts", nargs="*", default=["donors", "clusters", "diagnose", "real", "kang"])
+    parser.add_argument("--runs", type=int, help="400 for donors, 100 for clusters, 20 for diagnose")
     parser.add_argument("--data", type=Path, default=os.environ.get("COUNTSPLIT_DATA"))
     parser.add_argument("--designs", nargs="+", choices=DESIGNS, default=DESIGNS, help="for the part donors")
-    parser.add_argument("--donors", nargs="+", type=int, default=N_DONORS, help="for the part donors")
+    parser.add_argument("--donors", nargs="+", type=int, help="for the part donors")
     arguments = parser.parse_args()
     chosen = partial(donors, designs=arguments.designs, counts=arguments.donors)
     studies = {"donors": chosen, "clusters": clusters, "diagnose": diagnose}
     for part in arguments.parts:
-        if part != "real":
-            studies[part](arguments.runs)
+        if part in studies:
+            studies[part](**({"runs": arguments.runs} if arguments.runs else {}))
         elif arguments.data:
-            real(arguments.data)
+            {"real": real, "kang": kang}[part](arguments.data)
         else:
             print("The real data sets were skipped: pass --data.")

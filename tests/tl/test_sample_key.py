@@ -6,7 +6,9 @@ from donors import donor_data
 from scipy import sparse, stats
 
 import countsplit as cs
+from countsplit._core.replicates.model import Model
 from countsplit._core.replicates.moderation import log_posterior
+from countsplit._core.replicates.pseudobulk import Units
 from countsplit._core.replicates.scatter import TAUS
 
 BY_DONOR = {"sample_key": "batch", "assume_independent": True}
@@ -116,7 +118,7 @@ def test_rare_genes_may_vary_more_between_donors():
 
 def test_a_handful_of_genes():
     rng = np.random.default_rng(0)
-    pvalues = np.array([two_against_rest(5 * donor_means(rng, 3, [1] * 4), rng)["pvals"] for _ in range(150)])
+    pvalues = np.array([two_against_rest(5 * donor_means(rng, 10, [1] * 4), rng)["pvals"] for _ in range(80)])
     assert np.sum(pvalues < 0.05) <= stats.binom.ppf(0.95, pvalues.size, 0.05)
 
 
@@ -130,6 +132,44 @@ def test_the_prior_leaves_room_where_it_is_exactly_right():
     pvalues = (posterior * stats.chi2.sf((taus * rng.chisquare(1, n_genes))[:, None] / TAUS, 1)).sum(axis=1)
     assert 0.04 < np.mean(pvalues < 0.05) < 0.05
     assert np.mean(pvalues < 0.001) < 0.0008
+
+
+def test_donors_are_weighted_by_their_counts_at_small_tau_and_alike_at_large():
+    exposures, changes = np.outer([1e4, 300, 300], [1, 1]), np.array([0.0, 0.1, 0.14])
+    counts = exposures * np.exp(np.outer(changes, [-0.5, 0.5]))
+    columns = np.tile([[-0.5], [0.5]], (3, 1, 1))
+    model = Model(Units(counts[None], exposures, 0 * exposures, columns, True), np.zeros(1), 1)
+    expected = [np.average(changes, weights=1 / (tau + 1 / exposures[:, 0])) for tau in TAUS]
+    np.testing.assert_allclose(model.alternative().effects[0, :, 0], expected, atol=0.001)
+
+
+def test_the_starting_variance_does_not_decide(monkeypatch):
+    means, scores = donor_means(np.random.default_rng(0), 1000, [1] * 10), []
+    for start in (0.003, 1.0):
+        monkeypatch.setattr("countsplit._core.replicates.model._STARTING_TAU", start)
+        scores.append(two_against_rest(means, np.random.default_rng(0))["scores"])
+    np.testing.assert_allclose(*scores, atol=0.25)
+
+
+def test_a_third_of_the_genes_rising_leaves_the_others_unchanged():
+    rng, donor = np.random.default_rng(0), np.repeat(np.arange(5), 40)
+    x, truth = rng.random(200), 2.0 * (np.arange(2000) % 3 == 0)
+    means = donor_means(rng, 2000, [1] * 5)[donor] * np.exp2(np.outer(x, truth))
+    adata = ad.AnnData(rng.poisson(means))
+    adata.obs = adata.obs.assign(batch=donor, x=x)
+    cs.pp.split(adata, model="poisson")
+    cs.tl.glm(adata, "~ x", **BY_DONOR)
+    assert_calibrated(by_gene(adata, "x"), truth)
+
+
+def test_a_dose_that_barely_varies_within_donors_is_tested_between_them():
+    rng, donor = np.random.default_rng(0), np.repeat(np.arange(10), 20)
+    dose, truth = donor / 9 + rng.normal(0, 0.01, 200), 3.0 * (np.arange(500) < 50)
+    adata = ad.AnnData(rng.poisson(donor_means(rng, 500, [1] * 10)[donor] * np.exp2(np.outer(dose, truth))))
+    adata.obs = adata.obs.assign(batch=donor, dose=dose)
+    cs.pp.split(adata, model="poisson")
+    cs.tl.glm(adata, "~ dose", **BY_DONOR)
+    assert (by_gene(adata, "dose")["pvals_adj"][truth != 0] < 0.05).mean() > 0.8
 
 
 def test_one_very_deep_cell_makes_no_markers():

@@ -25,8 +25,7 @@ _BATCH_VALUES = 2**19
 _STARTING_TAU = 0.03
 # The scales of samples and directions take this many scoring steps, on this many of the most abundant genes.
 _N_STEPS, _N_PILOT_GENES = 3, 300
-# Added to the information about a scale, which then stays put for a sample that shows only sampling noise.
-_DAMPING = 2.0
+_MAX_STEP = 4.0
 # Scales are believed once their variance is this many times that of their errors.
 _UNEQUAL = 2.0
 
@@ -95,7 +94,7 @@ class Model:
             null = fit_units(units._replace(columns=free), dispersions, tested @ null_effects)
             by_sample = 2 * (fit.log_likelihood - null.log_likelihood)
             evidence = by_sample.sum(axis=1).clip(0)
-            # Fitted near zero, a side would seem to vary by sampling alone, however large tau is.
+            # Fitted near zero, a side would have no weight, and the clearest markers no Wald statistic.
             scatter = scatter_at(np.maximum(fit.means, null.means))
             whitening = np.linalg.inv(scatter.roots).mT
             at_fit = (fit.coefficients[:, None, -self.n_tested :] - null_effects) @ whitening
@@ -125,7 +124,7 @@ class Model:
         score, information = (np.tensordot(posterior, part).reshape(self.scales.shape) for part in parts)
         estimates = []
         for axis in (1, 0):
-            factor = np.maximum(1 + score.sum(axis) / (information.sum(axis) + _DAMPING), 0.25)
+            factor = np.clip(1 + ratio(score.sum(axis), information.sum(axis)), 1 / _MAX_STEP, _MAX_STEP)
             estimates.append((np.log(self.scales.mean(axis) * factor), information.sum(axis) / 2))
         return estimates
 
