@@ -13,14 +13,16 @@ _STARTING_DISPERSION = 0.5
 # Bounds the weight of any one gene.
 _SMALLEST_DISPERSION = 0.01
 # No cell counts for more than this many cells of mean depth, or its own noise would pass for a group's.
-_MAX_INFLUENCE = 5.0
+_DEEPEST = 5.0
+# Below this share of the mean depth, a size factor rests on a few reads, and one more makes an outlier.
+_SHALLOWEST = 0.01
 
 
 @dataclass(frozen=True)
 class Depth:
     """Size factors, and each gene's moments over all cells, whatever their type.
 
-    Moments and totals are those of the counts times `scales`, which are 1 except for the deepest cells.
+    Moments and totals are those of the counts times `scales`, which are 1 except at extreme depths.
     """
 
     sizes: np.ndarray
@@ -82,11 +84,12 @@ def restrict_depth(rows: Rows, depth: Depth, genes: np.ndarray) -> Depth:
 
 
 def _scales(sizes: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Return the factors that leave no size above `_MAX_INFLUENCE` times the mean of the scaled sizes."""
+    """Return the factors that limit the deepest cells, and fade out the shallowest."""
     ordered = np.sort(sizes[(groups >= 0) & (sizes > 0)])
     means_if_capped = (np.cumsum(ordered) + ordered * np.arange(len(ordered))[::-1]) / max(len(ordered), 1)
-    cap = _MAX_INFLUENCE * means_if_capped[ordered <= _MAX_INFLUENCE * means_if_capped].max(initial=0)
-    return np.divide(cap, sizes, out=np.ones(len(sizes)), where=(sizes > cap) & (cap > 0))
+    mean = means_if_capped[ordered <= _DEEPEST * means_if_capped].max(initial=0)
+    relative = np.divide(sizes, mean, out=np.ones(len(sizes)), where=(sizes > 0) & (mean > 0))
+    return np.minimum(_DEEPEST / relative, np.minimum(relative / _SHALLOWEST, 1) ** 2)
 
 
 def _moments(

@@ -14,7 +14,10 @@ from countsplit._blocks import Block, Rows, sum_blocks
 from countsplit._core.arithmetic import group_sums
 from countsplit._kernels.glm import NODE_STRIDE, node_moments, node_sums
 
-_TOLERANCE = 1e-5
+# The error of the interpolation, relative to the function at the shallowest cell and at the deepest.
+_TOLERANCE, _DEEP_TOLERANCE = 1e-5, 1e-3
+# Cells that are shallower than the deepest by more than this factor have no weight to speak of.
+_WIDEST_RANGE = 1e8
 
 
 class NodeTable(NamedTuple):
@@ -26,7 +29,10 @@ class NodeTable(NamedTuple):
 
     def sums(self, means: np.ndarray, dispersions: np.ndarray) -> np.ndarray:
         """Return the score, curvature, weight and squared weight at `means`, each as strata by genes."""
-        return node_sums(self.counts, self.exposures, self.nodes, np.ascontiguousarray(means), dispersions)
+        sums = node_sums(self.counts, self.exposures, self.nodes, np.ascontiguousarray(means), dispersions)
+        # Far above the data the curvature is smaller than its error, and must not turn negative.
+        np.maximum(sums[1], _DEEP_TOLERANCE * sums[2], out=sums[1])
+        return sums
 
 
 def rows_by_stratum(strata: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -38,10 +44,12 @@ def rows_by_stratum(strata: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 def tabulate(rows: Rows, sizes: np.ndarray, strata: np.ndarray) -> NodeTable:
     """Summarise the cells by stratum; those of stratum -1 are left out."""
     n_strata, cells = strata.max() + 1, rows_by_stratum(strata, sizes)
-    low, high = np.log(sizes[cells].min()), np.log(sizes[cells].max())
+    high = np.log(sizes[cells].max())
+    low = max(np.log(sizes[cells].min()), high - np.log(_WIDEST_RANGE))
     centre, radius = (low + high) / 2, max((high - low) / 2, 1e-3)
+    tolerance = min(_TOLERANCE, _DEEP_TOLERANCE * np.exp(low - high))
     # The function has poles at distance pi from the real axis, which sets the rate of convergence.
-    n_nodes = NODE_STRIDE * int(np.ceil(-np.log(_TOLERANCE) / np.arcsinh(np.pi / radius) / NODE_STRIDE))
+    n_nodes = NODE_STRIDE * int(np.ceil(-np.log(tolerance) / np.arcsinh(np.pi / radius) / NODE_STRIDE))
     points = chebpts1(n_nodes)
     inverse = np.linalg.inv(chebvander(points, n_nodes - 1))
 
