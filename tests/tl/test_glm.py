@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
+from anndata import AnnData
 from formulaic import model_matrix
 
 import countsplit as cs
@@ -118,3 +119,16 @@ def test_bad_designs(split, unchanged, formula, options, message):
     split.obs["site"], split.obs["absent"] = "here", np.nan
     with unchanged(split), pytest.raises(ValueError, match=message):
         cs.tl.glm(split, formula, assume_independent=True, **options)
+
+
+def test_read_counts_at_depths_from_a_few_to_millions_agree_with_statsmodels():
+    rng, levels = np.random.default_rng(0), np.arange(200) % 4
+    sizes = np.where(np.arange(200) < 12, 1e-5, rng.uniform(0.3, 2, 200))
+    means = sizes[:, None] * np.array([2e4, 30, 1, 20])[levels, None] * rng.gamma(0.3, 1 / 0.3, (200, 12))
+    adata = AnnData(rng.poisson(means), obs={"level": levels.astype(str), "size": sizes})
+    cs.pp.split(adata, theta=0.1)
+    cs.tl.glm(adata, "~ level", assume_independent=True, size_factors="size")
+    deep, family = adata[12:], sm.families.NegativeBinomial(alpha=20)
+    for y, found in zip(deep.layers["test"].T, adata.varm["glm_coefficients"], strict=True):
+        fit = sm.GLM(y, model_matrix("~ level", deep.obs), family, exposure=deep.obs["size"]).fit(tol=1e-10)
+        np.testing.assert_allclose(found[1:], fit.params[1:], atol=0.02)

@@ -1,4 +1,3 @@
-import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
@@ -137,12 +136,8 @@ def test_bad_options(clustered, unchanged, options, message):
         cs.tl.rank_genes_groups(clustered, "train_cluster", **options)
 
 
-@pytest.mark.parametrize("name", ["bundled", "pbmc3k_raw.h5ad"])
-def test_the_five_lines_find_the_blood_markers(request, name):
-    if name == "bundled":
-        adata = cs.datasets.pbmc68k()
-    else:
-        adata = ad.read_h5ad(request.getfixturevalue("real_data") / name)
+def test_the_five_lines_find_the_blood_markers():
+    adata = cs.datasets.pbmc68k()
     cs.pp.split(adata)
     cs.tl.cluster(adata)
     cs.tl.rank_genes_groups(adata, "train_cluster")

@@ -9,6 +9,7 @@ from anndata import AnnData
 
 from countsplit._core.adjustment import Adjustment, adjust_pvalues
 from countsplit._core.glm import Estimates
+from countsplit._core.glm.intervals import limits
 from countsplit._parallel import thread_map
 
 COLUMNS = ("names", "scores", "logfoldchanges", "ci_low", "ci_high", "pvals", "pvals_adj", "unbounded")
@@ -27,8 +28,7 @@ def pack_results(
     def columns(item: tuple[int, Estimates]) -> list[np.ndarray]:
         place, result = item
         order = np.argsort(-result.scores, kind="stable")
-        fold_change, margin = result.effects / np.log(2), result.critical * result.errors / np.log(2)
-        interval = (fold_change, fold_change - margin, fold_change + margin)
+        interval = np.array([result.effects, *limits(result)]) / np.log(2)
         return [
             part[order]
             for part in (names, result.scores, *interval, result.pvalues, adjusted[place], result.unbounded)

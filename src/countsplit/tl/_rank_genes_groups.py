@@ -13,7 +13,7 @@ from countsplit._adata.samples import read_samples
 from countsplit._adata.store import check_key, require_writable, store
 from countsplit._core.adjustment import Adjustment, check_adjustment
 from countsplit._core.design import require_full_rank
-from countsplit._core.glm import each_against_rest, fit_and_test
+from countsplit._core.glm import against_reference, each_against_rest, fit_and_test
 from countsplit._core.glm.composition import align_groups
 from countsplit._core.replicates import Pseudobulk, across_samples, cell_bins, plan_comparison
 from countsplit._parallel import threads
@@ -120,6 +120,8 @@ def rank_genes_groups(
             data = data.with_depth(align_groups(data.depth, codes))
         if reference == "rest" and not covariates:
             results = each_against_rest(data, codes, tested)
+        elif not covariates:
+            results = [against_reference(data, codes, group, names.index(reference)) for group in tested]
         else:
             results = []
             for design, cells, last_column in map(design_of, tested):

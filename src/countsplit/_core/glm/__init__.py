@@ -2,6 +2,6 @@
 
 from countsplit._core.glm.contrasts import fit_and_test
 from countsplit._core.glm.data import Estimates, HeldOut
-from countsplit._core.glm.markers import each_against_rest
+from countsplit._core.glm.markers import against_reference, each_against_rest
 
-__all__ = ["Estimates", "HeldOut", "each_against_rest", "fit_and_test"]
+__all__ = ["Estimates", "HeldOut", "against_reference", "each_against_rest", "fit_and_test"]

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from countsplit._core.arithmetic import ratio
 from countsplit._core.glm.composition import shared_effect
 from countsplit._core.glm.data import PSEUDOCOUNT, Estimates, HeldOut
 from countsplit._core.glm.efficient import efficient_terms, residuals_at, score_test_at
+from countsplit._core.glm.intervals import StratumFit, errors_and_skew, occupied_range
 from countsplit._core.glm.likelihood import Likelihood, make_likelihood
 from countsplit._core.glm.newton import maximise, solve
 
@@ -39,21 +39,40 @@ def fit_and_test(
         fit = maximise(likelihood, fit, every_direction, genes)
     terms = [_TestedTerm.of(likelihood, fit, rows, gram, centre=centre) for rows in hypotheses]
 
-    scatter, results = residuals_at(likelihood, replace(data, train=None), fit).strata, []
-    for hypothesis, term in zip(hypotheses, terms, strict=True):
-        n_free = len(gram) - len(hypothesis)
-        null = maximise(likelihood, start + term.offset, term.basis[:, :n_free], genes)
-        # Residuals that scatter more than theta allows widen the interval, as in a sandwich estimate.
-        inflation = ratio(
-            *((term.squares * part).sum(axis=0) for part in (scatter.residual_squared, scatter.weight))
-        )
-        columns = likelihood.centres @ np.linalg.pinv(hypothesis)
-        effect, error, unbounded = _effect_sizes(
-            (fit - term.offset) @ hypothesis.T, term.variances, inflation, columns
-        )
-        scores = score_test_at(likelihood, null, term.basis, n_free)
-        results.append(Estimates(effect, error, scores, 2 * ndtr(-np.abs(scores)), unbounded))
+    results = [
+        _test_term(likelihood, fit, rows, term, start, genes)
+        for rows, term in zip(hypotheses, terms, strict=True)
+    ]
     return fit - _shared_part(hypotheses, terms), results
+
+
+def _test_term(
+    likelihood: Likelihood,
+    fit: np.ndarray,
+    hypothesis: np.ndarray,
+    term: "_TestedTerm",
+    start: np.ndarray,
+    genes: np.ndarray,
+) -> Estimates:
+    n_free = fit.shape[1] - len(hypothesis)
+    null = maximise(likelihood, start + term.offset, term.basis[:, :n_free], genes)
+    residuals = residuals_at(likelihood, null, term.basis, n_free)
+    scores = score_test_at(likelihood, null, residuals, term.basis, n_free)
+    pvalues, log_expected = 2 * ndtr(-np.abs(scores)), likelihood.log_expected(fit)
+    effects, columns = (fit - term.offset) @ hypothesis.T, likelihood.centres @ np.linalg.pinv(hypothesis)
+    unbounded = (term.variances * np.ptp(columns, axis=0) ** 2 > _UNBOUNDED_ERROR**2).any(axis=1)
+    if len(hypothesis) > 1:
+        ranges = occupied_range(columns @ effects.T, log_expected, residuals.totals)
+        return Estimates(ranges, np.full(len(fit), np.nan), scores, pvalues, unbounded)
+
+    expected, over_null = np.exp(
+        np.clip([log_expected, log_expected - likelihood.log_expected(null)], -50, 50)
+    )
+    full = StratumFit(expected, over_null, *likelihood.weights(fit), term.contrasts)
+    fitted = errors_and_skew(full, residuals.strata, effects[:, 0], scores, likelihood.data.dispersions)
+    stand_ins = _stand_ins(effects[:, 0], term.variances[:, 0], np.ptp(columns))
+    effects, errors, skew = np.where(unbounded, stand_ins, [effects[:, 0], *fitted])
+    return Estimates(effects, errors, scores, pvalues, unbounded, skew=skew)
 
 
 class _TestedTerm(NamedTuple):
@@ -62,7 +81,7 @@ class _TestedTerm(NamedTuple):
     basis: np.ndarray
     offset: np.ndarray  # the coefficients that most genes share
     variances: np.ndarray
-    squares: np.ndarray  # of the first tested column, strata by genes
+    contrasts: np.ndarray  # the first tested column after regression on the null model, strata by genes
 
     @classmethod
     def of(
@@ -81,7 +100,7 @@ class _TestedTerm(NamedTuple):
         errors = np.sqrt(np.abs(np.diagonal(covariance, axis1=1, axis2=2)))
         shift = _shared_effects(effects, errors, likelihood, tested) if centre else np.zeros(len(hypothesis))
         variances = np.abs(np.einsum("rs,gsr->gr", hypothesis @ tested, covariance @ (hypothesis @ tested).T))
-        return cls(basis, tested @ shift, variances, contrasts[..., 0] ** 2)
+        return cls(basis, tested @ shift, variances, contrasts[..., 0] / (hypothesis @ tested)[0, 0])
 
 
 def _shared_part(hypotheses: Sequence[np.ndarray], terms: list[_TestedTerm]) -> np.ndarray:
@@ -122,18 +141,10 @@ def _shared_effects(
     )
 
 
-def _effect_sizes(
-    effects: np.ndarray, variances: np.ndarray, inflation: np.ndarray, columns: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return effects, errors, and whether the effect of these `columns` ran off to infinity."""
-    ranges = np.ptp(columns, axis=0)
-    unbounded = variances * ranges**2 > _UNBOUNDED_ERROR**2
-    # The fit stopped with 1 / variance counts expected on the empty side; step back to the pseudocount.
-    overshoot = np.where(unbounded, np.log(np.maximum(variances * ranges**2 * PSEUDOCOUNT, 1)) / ranges, 0)
-    effects = np.sign(effects) * np.maximum(np.abs(effects) - overshoot, 0)
-    if len(ranges) > 1:
-        return np.ptp(effects @ columns.T, axis=1), np.full(len(effects), np.nan), unbounded.any(axis=1)
-    errors = np.where(
-        unbounded, PSEUDOCOUNT**-0.5 / ranges, np.sqrt(variances * np.maximum(inflation, 1)[:, None])
-    )
-    return effects[:, 0], errors[:, 0], unbounded[:, 0]
+def _stand_ins(effects: np.ndarray, variances: np.ndarray, span: float) -> np.ndarray:
+    """Return effects, errors and skews as if the empty end of a column of this `span` had the pseudocount."""
+    # The fit stopped on its way to infinity, with this many counts expected there.
+    left = 1 / np.maximum(variances * span**2, 1 / PSEUDOCOUNT)
+    overshoot = np.minimum(np.log(PSEUDOCOUNT / left) / span, np.abs(effects))
+    expected, signs = np.maximum(left * np.exp(overshoot * span), 1e-3), np.sign(effects)
+    return np.array([effects - signs * overshoot, expected**-0.5 / span, -signs * span])

@@ -12,6 +12,8 @@ from countsplit._core.depth import Depth
 PSEUDOCOUNT = 0.5
 # Genes with fewer test counts get conservative p-values, and have no say in what is learnt across genes.
 MIN_TOTAL = 20
+# The normal deviate of p = 0.05.
+CRITICAL = 1.959963984540054
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class HeldOut:
 
     @classmethod
     def of(cls, test: Rows, train: Rows | None, depth: Depth, dispersions: np.ndarray) -> "HeldOut":
-        """Scale the deepest cells down, with their size factors."""
+        """Scale cells of extreme depth down, with their size factors."""
         scaled = replace(depth, sizes=depth.sizes * depth.scales, scales=np.ones(len(depth.scales)))
         return cls(test.scaled(depth.scales), train and train.scaled(depth.scales), scaled, dispersions)
 
@@ -49,4 +51,5 @@ class Estimates(NamedTuple):
     scores: np.ndarray  # the signed normal deviate of the p-value, which keeps ranks where that underflows
     pvalues: np.ndarray
     unbounded: np.ndarray  # one side has no counts, so the effect is a finite stand-in
-    critical: np.ndarray | float = 1.959963984540054  # errors to each end of the 95% interval
+    critical: np.ndarray | float = CRITICAL  # errors to each end of the 95% interval
+    skew: np.ndarray | float = 0.0  # the growth of the log information with the effect

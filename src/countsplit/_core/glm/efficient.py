@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from countsplit._core.glm.data import HeldOut
 from countsplit._core.glm.joint import joint_deviates
 from countsplit._core.glm.likelihood import Likelihood
 from countsplit._core.glm.newton import gene_batches, solve
@@ -10,9 +9,13 @@ from countsplit._core.glm.residuals import Residuals, summarise_residuals
 from countsplit._core.glm.score import score_test
 
 
-def residuals_at(likelihood: Likelihood, data: HeldOut, fit: np.ndarray) -> Residuals:
-    """Summarise the residuals of a fit."""
-    return summarise_residuals(data, likelihood.strata, likelihood.design, fit, likelihood.weights(fit))
+def residuals_at(likelihood: Likelihood, null: np.ndarray, basis: np.ndarray, n_free: int) -> Residuals:
+    """Summarise the residuals of a null fit, in the strata that bear on the tested columns of `basis`."""
+    # The columns are orthogonal, so a level that a contrast leaves out has zeros there.
+    bearing = np.abs(likelihood.centres @ basis[:, n_free:]).max(axis=1) > 1e-9
+    strata = np.where(bearing[likelihood.strata], likelihood.strata, -1)
+    weight, squared = (part * bearing[:, None] for part in likelihood.weights(null))
+    return summarise_residuals(likelihood.data, strata, likelihood.design, null, (weight, squared))
 
 
 def efficient_terms(
@@ -31,12 +34,13 @@ def efficient_terms(
     return score, left, contrasts.transpose(1, 0, 2)
 
 
-def score_test_at(likelihood: Likelihood, null: np.ndarray, basis: np.ndarray, n_free: int) -> np.ndarray:
+def score_test_at(
+    likelihood: Likelihood, null: np.ndarray, residuals: Residuals, basis: np.ndarray, n_free: int
+) -> np.ndarray:
     """Test all but the first `n_free` columns of `basis`; return signed normal deviates."""
     score, information, contrasts = efficient_terms(likelihood, null, basis, n_free)
     n_columns = score.shape[1]
     direction = np.ones_like(score) if n_columns == 1 else solve(information, score[..., None])[..., 0]
-    residuals = residuals_at(likelihood, likelihood.data, null)
     along = np.einsum("gs,gst,gt->g", direction, information, direction)
     # Where the null model already fits a gene's only counts, nothing is left to test.
     testable = np.trace(information, axis1=1, axis2=2) > 1e-3

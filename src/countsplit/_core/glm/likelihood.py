@@ -29,6 +29,12 @@ class Likelihood(ABC):
         self.n_cells = np.bincount(strata)
         self.centres = group_sums(design[cells], strata, len(self.n_cells)) / self.n_cells[:, None]
 
+    def log_expected(self, coefficients: np.ndarray) -> np.ndarray:
+        """Return the log of each stratum's fitted counts, as strata by genes."""
+        used = self.strata >= 0
+        exposures = np.bincount(self.strata[used], self.data.depth.sizes[used])
+        return np.log(exposures)[:, None] + self.centres @ coefficients.T
+
     @abstractmethod
     def derivatives(
         self, coefficients: np.ndarray, genes: np.ndarray, basis: np.ndarray, *, expected: bool = False

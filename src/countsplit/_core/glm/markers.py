@@ -1,4 +1,4 @@
-"""Every group against the rest, from two passes over the counts."""
+"""Groups against the rest, from two passes over the counts."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,7 @@ from scipy.special import ndtr
 
 from countsplit._core.arithmetic import ratio
 from countsplit._core.glm.data import PSEUDOCOUNT, Estimates, HeldOut
+from countsplit._core.glm.intervals import StratumFit, errors_and_skew
 from countsplit._core.glm.nodes import NodeTable, tabulate
 from countsplit._core.glm.residuals import StratumSums, summarise_residuals
 from countsplit._core.glm.score import score_test
@@ -17,7 +18,7 @@ def each_against_rest(data: HeldOut, groups: np.ndarray, tested: Sequence[int]) 
     """Compare each of the `tested` groups with all other cells; cells of group -1 take no part."""
     table = tabulate(data.test, data.depth.sizes, groups)
     everyone = NodeTable(table.counts.sum(axis=0)[None], table.exposures.sum(axis=0)[None], table.nodes)
-    null_means, _ = _fit_means(everyone, data.depth.totals[None], data.dispersions)
+    null_means = _fit_means(everyone, data.depth.totals[None], data.dispersions)
     _, _, weight, squared = table.sums(null_means.repeat(len(table.counts), axis=0), data.dispersions)
     residuals = summarise_residuals(data, groups, None, null_means[0], (weight, squared))
     overall = [part.sum(axis=0) for part in residuals.strata]
@@ -28,9 +29,9 @@ def each_against_rest(data: HeldOut, groups: np.ndarray, tested: Sequence[int]) 
             return np.stack([parts[group], whole - parts[group]])
 
         sums = StratumSums(*map(sides, residuals.strata, overall))
-        share = ratio(sums.weight[0], overall[0])
-        information = sums.weight[0] * (1 - share)
-        test = score_test(residuals, sums, np.stack([1 - share, -share]), sums.residual[0], information)
+        contrasts = _contrasts(sums.weight)
+        information = sums.weight[0] * contrasts[0]
+        scores = score_test(residuals, sums, contrasts, sums.residual[0], information).deviates
 
         pair = NodeTable(
             sides(table.counts, everyone.counts[0]),
@@ -38,42 +39,45 @@ def each_against_rest(data: HeldOut, groups: np.ndarray, tested: Sequence[int]) 
             table.nodes,
         )
         counts = sides(data.depth.group_totals, totals)
-        effects, errors = _fold_changes(pair, counts, sums, data.dispersions)
+        means = _finite_means(pair, counts, data.dispersions)
+        _, _, weight, squared = pair.sums(means, data.dispersions)
+        expected = np.maximum(means * pair.exposures.sum(axis=1)[:, None], 1e-6)
+        fit = StratumFit(expected, ratio(means, null_means), weight, squared, _contrasts(weight))
+        effects = np.log(means[0] / means[1])
+        errors, skew = errors_and_skew(fit, sums, effects, scores, data.dispersions)
         return Estimates(
-            effects,
-            errors,
-            test.deviates,
-            2 * ndtr(-np.abs(test.deviates)),
-            unbounded=(counts == 0).any(axis=0),
+            effects, errors, scores, 2 * ndtr(-np.abs(scores)), (counts == 0).any(axis=0), skew=skew
         )
 
     return list(thread_map(compare, tested))
 
 
-def _fit_means(
-    table: NodeTable, counts: np.ndarray, dispersions: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each stratum's mean and its information, by Newton's method from the Poisson fit."""
+def against_reference(data: HeldOut, groups: np.ndarray, group: int, reference: int) -> Estimates:
+    """Compare two groups, and leave out all others."""
+    pair = np.select([groups == group, groups == reference], [0, 1], -1)
+    return each_against_rest(data.among(np.array([group, reference])), pair, [0])[0]
+
+
+def _contrasts(weights: np.ndarray) -> np.ndarray:
+    """Return the indicator of the first of two sides, less its weighted mean."""
+    share = ratio(weights[0], weights.sum(axis=0))
+    return np.stack([1 - share, -share])
+
+
+def _fit_means(table: NodeTable, counts: np.ndarray, dispersions: np.ndarray) -> np.ndarray:
+    """Return each stratum's mean, by Newton's method from the Poisson fit."""
     means = counts / table.exposures.sum(axis=1)[:, None]
     for _ in range(50):
-        score, curvature, weight, _ = table.sums(means, dispersions)
+        score, curvature, _, _ = table.sums(means, dispersions)
         step = np.clip(ratio(score, curvature), -1, 1)
         means *= np.exp(step)
         if np.abs(step).max() < 1e-3:
             break
-    return means, weight
+    return means
 
 
-def _fold_changes(
-    pair: NodeTable, counts: np.ndarray, sums: StratumSums, dispersions: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the log ratio of the two sides' means, and its standard error."""
-    means, information = _fit_means(pair, counts, dispersions)
-    empty = counts == 0
+def _finite_means(pair: NodeTable, counts: np.ndarray, dispersions: np.ndarray) -> np.ndarray:
+    """Return the two sides' means, with a stand-in for a side without counts that is never the higher one."""
+    means, empty = _fit_means(pair, counts, dispersions), counts == 0
     stand_in = PSEUDOCOUNT / pair.exposures.sum(axis=1)[:, None]
-    # A side without counts is never reported as the higher one.
-    means = np.where(empty, np.minimum(stand_in, np.where(empty[::-1], 1e-300, means[::-1])), means)
-    modelled = 1 / np.where(empty, PSEUDOCOUNT, information)
-    scatter = sums.residual_squared - ratio(sums.residual, sums.weight) ** 2 * sums.weight_squared
-    observed = np.where(empty, modelled, ratio(scatter, (sums.residual + sums.weight) ** 2))
-    return np.log(means[0] / means[1]), np.sqrt(np.maximum(modelled.sum(axis=0), observed.sum(axis=0)))
+    return np.where(empty, np.minimum(stand_in, np.where(empty, stand_in.min(), means)[::-1]), means)
