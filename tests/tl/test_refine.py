@@ -119,8 +119,10 @@ def test_few_cells_differ_without_gap_or_continuity():
 
 
 def test_a_shallow_gap_is_kept_where_many_cells_show_it():
-    labels = np.arange(6000) % 2
-    assert len(discrete_groups(3.0 * labels, labels, np.random.default_rng(0))[0]) == 2
+    """The two small clusters in the valley are too few to show it."""
+    labels = np.repeat(range(4), [3000, 10, 10, 3000])
+    groups = discrete_groups(np.array([0, 1.0, 2.0, 3])[labels], labels, np.random.default_rng(0))[0]
+    assert not any({0, 3} <= set(group) for group in groups)
 
 
 def test_a_thin_chain_of_clusters_does_not_link_two_types():
@@ -132,8 +134,8 @@ def test_a_thin_chain_of_clusters_does_not_link_two_types():
 
 def test_a_valley_beside_a_long_shoulder_is_not_blurred():
     """As NK cells lie beyond the CD8 T cells that trail from the CD4 T cells."""
-    labels, apart = np.repeat([0, 1, 2], [1100, 350, 200]), []
-    places = np.concatenate([np.zeros(1100), np.linspace(0, 5, 200), np.full(150, 5), np.full(200, 8.6)])
+    labels, apart = np.repeat([0, 1, 2], [1100, 700, 400]), []
+    places = np.concatenate([np.zeros(1100), np.linspace(0, 4, 350), np.full(350, 4), np.full(400, 7.2)])
     for seed in range(20):
         apart.append((2,) in discrete_groups(places, labels, np.random.default_rng(seed))[0])
     assert sum(apart) >= 18
@@ -157,25 +159,33 @@ def test_a_small_group_of_noise_does_not_differ(n_cells, theta, limit):
     assert np.mean(np.array(pvalues) < 0.05) <= limit
 
 
-def test_a_leak_through_the_tails_of_genes_is_no_distinction():
+@pytest.mark.parametrize(
+    ("data", "model", "n_clusters"),
+    [
+        ({"n_genes": 300}, "nb", 2),
+        ({"n_cells": 2000, "n_genes": 30, "depth": 100, "theta": 0.5}, "poisson", 8),
+    ],
+    ids=["a leak too small to measure", "a leak through tails"],
+)
+def test_a_leak_is_no_distinction(data, model, n_clusters):
     kept = 0
-    for seed in range(30):
-        adata = cs.datasets.simulate(100, 1000, n_types=1, theta=1, rng=seed)
-        cs.pp.split(adata, model="poisson")
-        cs.tl.cluster(adata, method="kmeans", n_clusters=2)
+    for seed in range(60):
+        adata = cs.datasets.simulate(**{"n_cells": 400} | data, n_types=1, rng=seed)
+        cs.pp.split(adata, model=model, rng=seed)
+        cs.tl.cluster(adata, method="kmeans", n_clusters=n_clusters, rng=seed)
         cs.tl.refine(adata, KEY)
         kept += adata.obs[REFINED].nunique() > 1
-    assert kept <= 1
+    assert kept <= 2
 
 
 def test_few_markers_among_many_genes_are_seen():
     kept = 0
-    for seed in range(10):
+    for seed in range(20):
         adata = cs.datasets.simulate(60, 2000, n_types=2, marker_share=0.005, logfoldchange=2, rng=seed)
         cs.pp.split(adata)
         cs.tl.refine(adata, "cell_type", assume_independent=True)
         kept += len(adata.uns["refine"]["distinctions"])
-    assert kept >= 9
+    assert kept >= 16
 
 
 def refined_splits(path):

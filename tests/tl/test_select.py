@@ -4,6 +4,8 @@ import pandas as pd
 import pytest
 
 import countsplit as cs
+from countsplit._adata.read import read_counts
+from countsplit._core.clustering import Recipe
 from countsplit._core.kmeans import kmeans_path
 from countsplit._core.selection.curves import (
     Curve,
@@ -12,6 +14,7 @@ from countsplit._core.selection.curves import (
     prediction_strength,
     strength_curve,
 )
+from countsplit._core.selection.marker_theta import marker_theta
 
 
 def chosen(adata, **options):
@@ -104,6 +107,11 @@ def test_types_with_two_markers_are_found_in_the_train_layer():
 def test_noise_among_few_genes_is_not_cut(depth_sd):
     noise = (cs.datasets.simulate(500, 40, n_types=1, depth=100, depth_sd=depth_sd, rng=s) for s in range(10))
     assert [chosen(adata, values=range(1, 4)) for adata in noise].count(1) >= 9
+
+
+def test_depth_does_not_make_markers_of_noise():
+    adata = cs.datasets.simulate(3000, 40, n_types=1, depth=100, depth_sd=1.0)
+    assert not marker_theta(read_counts(adata, None).rows, Recipe()).any()
 
 
 def test_genes_without_signal_do_not_outvote_markers():

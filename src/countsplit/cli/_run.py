@@ -79,7 +79,7 @@ class _OneLineErrors(click.Command):
     help="Higher gives more clusters; auto cross-validates.",
 )
 @click.option(
-    "--refine", type=click.Choice(["different", "discrete"]), help="Merge clusters not shown to be so."
+    "--refine", type=click.Choice(["different", "discrete"]), help="Merge clusters that are not so."
 )
 @click.option("--umap", is_flag=True, help="Draw a UMAP, which is slow, not the components.")
 @click.option(

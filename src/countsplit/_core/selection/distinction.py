@@ -14,9 +14,9 @@ from scipy.special import stdtr
 from countsplit._core.arithmetic import membership, ratio
 from countsplit._core.selection.sample import Sample
 
-# The measured leak is only linear, and a cut through a gene's tail leaks more. So the rest of the train
-# difference is doubted too, by this multiple of the leak.
-_MARGIN = 0.6
+# The measured leak is noisy, and only linear: a cut through a gene's tail leaks more. So the rest of the
+# train difference is doubted too, by this share plus this multiple of the leak.
+_MARGIN, _MARGIN_PER_LEAK = 0.03, 0.6
 # A gene has half its weight in the direction when its squared z-score in train is this large.
 _HALF_WEIGHT = 4.0
 
@@ -151,7 +151,7 @@ def weigh_difference(first: Group, second: Group, *, scale: float) -> Difference
     with_train, with_test = first.scatter + second.scatter
     expected = scale * cells.in_train.sum()
     leak = float(np.clip(cells.in_train @ ratio(with_test, with_train) / expected, 0, 1))
-    leak += (1 - leak) * _MARGIN * leak
+    leak += (1 - leak) * (_MARGIN + _MARGIN_PER_LEAK * leak)
     pvalue = float(stdtr(cells.df, -ratio(cells.in_test - leak * expected, np.sqrt(cells.variance))))
     return Difference(cells.in_test / expected, leak, pvalue)
 
