@@ -43,7 +43,7 @@ TYPES = {
         "monocyte": ["Irf8", "Csf1r"],
         "megakaryocyte": ["Pf4", "Gp9"],
     },
-    "deng_readcounts": {"maternal": ["Btg4", "Spin1"], "trophectoderm": ["Krt8", "Krt18"]},
+    "deng_readcounts": {"two-cell": ["Btg4", "Spin1"], "trophectoderm": ["Krt8", "Krt18"]},
     "plasmodium_readcounts": {
         "female (P25, P28, CCp2)": ["PBANKA_0515000", "PBANKA_0514900", "PBANKA_1319500"],
         "male (HAP2, dynein)": ["PBANKA_1212600", "PBANKA_0416100"],

@@ -39,7 +39,7 @@ def test_cells_between_types_make_no_cluster_of_their_own():
         assert adata.obs["train_cluster"].value_counts().min() >= 10
 
 
-@pytest.mark.parametrize("size", [7, 12])
+@pytest.mark.parametrize("size", [10, 12])
 def test_a_rare_type_stays_apart_from_a_small_one_beside_it(size):
     types = np.repeat(np.arange(5), [1000, 1000, 1000, 25, size])
     centres = 30 * np.eye(5, 30)

@@ -200,8 +200,8 @@ def refined_splits(path):
 @pytest.mark.parametrize("name", ["hek293t", "ercc_zheng"])
 def test_real_data_without_types_are_one_population(real_data, name):
     for adata in refined_splits(real_data / f"{name}.h5ad"):
-        # Five droplets of hek293t lack nuclear and mitochondrial RNA. They differ, and may have a cluster.
-        assert adata.obs[REFINED].value_counts().iloc[1:].sum() <= (6 if name == "hek293t" else 0)
+        assert adata.obs[KEY].value_counts().min() >= 10
+        assert adata.obs[REFINED].nunique() == 1
 
 
 def test_the_types_of_pbmc3k_stay_apart(real_data):

@@ -52,6 +52,7 @@ def _without_strays(graph: sparse.csr_matrix, labels: np.ndarray, n_neighbors: i
 
     A cell that lies between large clusters gains no modularity by joining any, so such cells pair up. A rare
     type also fills less than a neighbourhood, but its cells share theirs, so most of its weight is inside.
+    Below half a neighbourhood, that does not tell a type from a few damaged cells.
     """
     sizes = np.bincount(labels)
     for label in np.argsort(sizes, kind="stable")[: np.count_nonzero(sizes < n_neighbors)]:
@@ -59,7 +60,8 @@ def _without_strays(graph: sparse.csr_matrix, labels: np.ndarray, n_neighbors: i
         edges = graph[cells].tocoo()
         links = np.zeros((len(cells), len(sizes)))
         np.add.at(links, (edges.row, labels[edges.col]), edges.data)
-        if len(cells) < n_neighbors and links[:, label].sum() < links.sum() / 2:
+        loose = len(cells) < n_neighbors and links[:, label].sum() < links.sum() / 2
+        if loose or len(cells) < min(n_neighbors, len(labels)) // 2:
             links[:, label] = 0
             # A cell with no link outside follows the others.
             labels[cells] = np.where(links.any(axis=1), links.argmax(axis=1), links.sum(axis=0).argmax())

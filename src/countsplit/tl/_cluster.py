@@ -45,7 +45,8 @@ def cluster(
     batch_key
         One or more columns of ``obs`` whose shifts are removed from the components (:doc:`/batches`).
     n_pcs, n_top_genes, n_neighbors
-        Numbers of components, variable genes and neighbours.
+        Numbers of components, variable genes and neighbours. Leiden gives no cluster of fewer than
+        half of `n_neighbors` cells, so lower that for rarer types.
     umap
         Also compute a UMAP of train.
     key_added
