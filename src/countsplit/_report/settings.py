@@ -14,7 +14,6 @@ from countsplit._report.findings import Findings
 _LIBRARIES = (
     "countsplit",
     "anndata",
-    "igraph",
     "numba",
     "numpy",
     "pandas",
