@@ -64,6 +64,29 @@ def dealt(rng, path, column, spread):
     return with_effect(rng, adata, "batch", (types + (rng.random(len(types)) < 0.1)) % 2, spread)
 
 
+def sorted_into(rng, path, column, n_batches):
+    """Put each real type whole into one of `n_batches`, so that no two batches share a type."""
+    adata = real(rng, path, cell_type=column)
+    types = pd.factorize(adata.obs["cell_type"], sort=True)[0]
+    adata.obs["batch"] = pd.Categorical(rng.permutation(types.max() + 1)[types] % n_batches)
+    return adata
+
+
+def replicated(rng, path, column, spread):
+    """Deal each real type between two batches that hold nothing else."""
+    adata = real(rng, path, cell_type=column)
+    types = pd.factorize(adata.obs["cell_type"], sort=True)[0]
+    return with_effect(rng, adata, "batch", 2 * types + rng.integers(2, size=len(types)), spread)
+
+
+def one_foreign(rng, path, column, spread):
+    """Give one real type a batch of its own, and deal the others evenly among three more."""
+    adata = real(rng, path, cell_type=column)
+    types = pd.factorize(adata.obs["cell_type"], sort=True)[0]
+    codes = np.where(types == rng.integers(types.max() + 1), 3, rng.integers(3, size=len(types)))
+    return with_effect(rng, adata, "batch", codes, spread)
+
+
 SKEWED = [[0.9, 0.1], [0.1, 0.9]]
 SIMULATED = {
     "90/10, no effect": partial(simulated, shares=SKEWED, n_cells=600, batch_sd=0),
@@ -88,6 +111,21 @@ SIMULATED = {
         rng, rng.beta(0.7, 1.5, (4, 50)), 6000, batch_sd=0.5, logfoldchange=2.5
     ),
     "two columns": two_columns,
+    "one type in 3 batches": partial(simulated, shares=np.ones((3, 1)), n_cells=900, batch_sd=0.5),
+    "100/0": partial(simulated, shares=np.eye(2), n_cells=600, batch_sd=0.3),
+    "100/0, nearer types": partial(simulated, shares=np.eye(2), batch_sd=0, logfoldchange=1.5),
+    "100/0, close types": partial(simulated, shares=np.eye(2), batch_sd=0, logfoldchange=1),
+    "6 batches of one type each": partial(simulated, shares=np.eye(6), batch_sd=0.3),
+    "2 batches of 2 types each": partial(simulated, shares=np.eye(2).repeat(2, axis=1), batch_sd=0.3),
+    "3 batches of 3 types each": partial(simulated, shares=np.eye(3).repeat(3, axis=1), batch_sd=0.3),
+    "2 tissues in 2 batches each": partial(
+        simulated, shares=np.kron(np.eye(2), np.ones((2, 2))), batch_sd=0.5
+    ),
+    "a batch of one shared type": partial(simulated, shares=[[1, 1, 1], [1, 1, 1], [1, 0, 0]], batch_sd=0.5),
+    "a batch of 3 types, one of a fourth": partial(
+        simulated, shares=[[1, 1, 1, 0], [0, 0, 0, 1]], batch_sd=0.3
+    ),
+    "a foreign batch": partial(simulated, shares=[[1, 1, 1, 0]] * 3 + [[0, 0, 0, 1]], batch_sd=0.5),
 }
 
 
@@ -103,6 +141,12 @@ def real_cases(folder):
         "paul15 dealt 90/10, planted effect": partial(
             dealt, path=folder / "paul15.h5ad", column="cell_type", spread=0.5
         ),
+        "zheng, by subpop": partial(real, path=zheng, batch="subpop", cell_type="subpop"),
+        "zheng, by celltype": partial(real, path=zheng, batch="celltype", cell_type="subpop"),
+        "zheng sorted into 2": partial(sorted_into, path=zheng, column="subpop", n_batches=2),
+        "zheng, each type in 2 of its own": partial(replicated, path=zheng, column="subpop", spread=0.5),
+        "zheng, a foreign batch": partial(one_foreign, path=zheng, column="subpop", spread=0.5),
+        "kang_conditions sorted into 2": partial(sorted_into, path=kang, column="cell_type", n_batches=2),
     }
 
 
@@ -133,7 +177,8 @@ def scores(points, batches, types):
     mixing = []
     for batch in batches.T:
         shares = pd.crosstab(types, batch, normalize="index").to_numpy()
-        mixing.append((batch[neighbors] != batch[:, None]).mean() / (1 - shares[types, batch]).mean())
+        expected = (1 - shares[types, batch]).mean()
+        mixing.append((batch[neighbors] != batch[:, None]).mean() / expected if expected else np.nan)
     by_batch = pd.crosstab(labels, batches[:, 0])
     return {
         "purity": pd.crosstab(labels, types).max(axis=1).sum() / len(types),
@@ -177,19 +222,34 @@ def speed(options):
 def calibration(options):
     """Test markers of one population with batch effects, which Leiden cuts although nothing differs."""
     rows = []
-    for n_batches, covariates in itertools.product((2, 30), ((), "batch")):
-        pvalues, discoveries = [], 0
+    for (n_batches, spread), covariates in itertools.product(
+        ((2, 0.3), (2, 0.5), (3, 0.5), (30, 0.5)), ((), "batch")
+    ):
+        pvalues, discoveries, refusals = [], 0, 0
         for run in range(20 * options.runs):
-            adata = cs.datasets.simulate(900, 300, n_types=1, n_batches=n_batches, batch_sd=0.5, rng=run)
+            adata = cs.datasets.simulate(900, 300, n_types=1, n_batches=n_batches, batch_sd=spread, rng=run)
             cs.pp.split(adata)
             cs.tl.cluster(adata, batch_key="batch")
-            cs.tl.rank_genes_groups(adata, "train_cluster", covariates=covariates)
+            try:
+                cs.tl.rank_genes_groups(adata, "train_cluster", covariates=covariates)
+            except ValueError as error:
+                if "rank deficient" not in str(error):
+                    raise
+                refusals += 1
+                continue
             results = cs.get.results(adata)
             pvalues.append(null_pvalues(adata, results)[0])
             discoveries += (results["pvals_adj"] < 0.05).any()
         shares = {f"% p < {level}": 100 * (np.concatenate(pvalues) < level).mean() for level in (0.05, 0.001)}
         rows.append(
-            {"batches": n_batches, "covariates": covariates, **shares, "runs with a marker": discoveries}
+            {
+                "batches": n_batches,
+                "batch_sd": spread,
+                "covariates": covariates,
+                **shares,
+                "runs with a marker": discoveries,
+                "refused": refusals,
+            }
         )
     return pd.DataFrame(rows).round(2)
 

@@ -6,6 +6,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import countsplit as cs
 from countsplit._core.batches import align_batches
+from countsplit._core.kmeans import kmeans
 
 
 def mean_scores(make, n_runs):
@@ -27,6 +28,9 @@ def mean_scores(make, n_runs):
         "effects that differ by type",
         "a rare type",
         "100 batches of 30 cells",
+        "2 tissues in 2 batches each",
+        "a batch of one shared type",
+        "a foreign batch",
     ],
 )
 def test_clusters_are_the_types_and_batches_mix(case):
@@ -39,6 +43,32 @@ def test_clusters_are_the_types_and_batches_mix(case):
 def test_composition_is_not_taken_for_a_shift(case):
     # Labelling cells by their batch would score 0.9.
     assert mean_scores(SIMULATED[case], 3)["purity"] > 0.95
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "100/0",
+        "100/0, nearer types",
+        "6 batches of one type each",
+        "2 batches of 2 types each",
+        "3 batches of 3 types each",
+        "a batch of 3 types, one of a fourth",
+    ],
+)
+def test_batches_that_share_no_type_stay_apart(case):
+    assert mean_scores(SIMULATED[case], 3)["purity"] > 0.99
+
+
+def test_noise_does_not_make_batches_alike():
+    rng = np.random.default_rng(0)
+    batches = np.arange(3000) % 10
+    points = 12 * np.eye(10)[batches] + rng.normal(size=(3000, 10))
+    assert np.abs(align_batches(points, batches[:, None], rng) - points).max() < 1
+
+
+def test_sorted_populations_stay_apart(real_data):
+    assert mean_scores(real_cases(real_data)["zheng sorted into 2"], 2)["purity"] > 0.95
 
 
 def test_every_column_is_removed():
@@ -61,6 +91,37 @@ def test_known_shifts_of_crossed_columns_are_recovered():
     assert left.var(axis=0).sum() < 0.1 * shifts.var(axis=0).sum()
 
 
+def test_a_few_cells_between_batches_do_not_hide_the_shift():
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=(4, 30))[rng.integers(4, size=2000)] + rng.normal(size=(2000, 30))
+    batches = np.arange(2000)[:, None] % 2
+    shifts = (batches - 0.5) * rng.normal(0, 5, 30)
+    shifts[:6] = 0
+    left = (align_batches(truth + shifts, batches, rng) - truth)[6:]
+    assert left.var(axis=0).sum() < 0.01 * shifts.var(axis=0).sum()
+
+
+def test_finding_the_states_costs_no_more_as_cells_grow(monkeypatch):
+    asked = []
+
+    def spy(points, n_states, *args, **options):
+        asked.append((len(points), n_states))
+        return kmeans(points, n_states, *args, **options)
+
+    monkeypatch.setattr("countsplit._core.batches.kmeans", spy)
+    rng = np.random.default_rng(0)
+    for n_cells in (20_000, 40_000):
+        align_batches(rng.normal(size=(n_cells, 5)), rng.integers(2, size=(n_cells, 1)), rng)
+    assert asked[0] == asked[1]
+
+
+@pytest.mark.parametrize("points", [np.zeros((40, 3)), np.eye(40), np.arange(40.0)[:, None] - 19.5])
+@pytest.mark.parametrize("n_batches", [2, 40])
+def test_degenerate_batches_stay_finite(points, n_batches):
+    batches = np.arange(40)[:, None] % n_batches
+    assert np.isfinite(align_batches(points, batches, np.random.default_rng(0))).all()
+
+
 def test_one_batch_changes_nothing(clustered):
     expected = clustered.obsm["X_train_pca"]
     clustered.obs["only"] = "one"
@@ -68,11 +129,12 @@ def test_one_batch_changes_nothing(clustered):
     np.testing.assert_array_equal(clustered.obsm["X_train_pca"], expected)
 
 
-@pytest.mark.parametrize("n_batches", [2, 30])
-def test_markers_stay_calibrated(n_batches):
+@pytest.mark.parametrize(("n_batches", "spread"), [(2, 0.3), (30, 0.5)])
+def test_markers_stay_calibrated(n_batches, spread):
+    # Two featureless batches further apart than this look like "100/0", and need the covariate.
     pvalues = []
     for run in range(8):
-        adata = cs.datasets.simulate(600, 300, n_types=1, n_batches=n_batches, batch_sd=0.5, rng=run)
+        adata = cs.datasets.simulate(600, 300, n_types=1, n_batches=n_batches, batch_sd=spread, rng=run)
         cs.pp.split(adata)
         cs.tl.cluster(adata, batch_key="batch")
         cs.tl.rank_genes_groups(adata, "train_cluster")
