@@ -90,6 +90,8 @@ def _leading_directions(
         values, rotation = np.linalg.eigh(basis.T @ (loadings * scales))
         loadings = loadings @ rotation[:, ::-1]
         if 1 <= step < n_steps - 1:
-            explained = (basis @ rotation / scales) ** 2 @ (values - values[0])
+            # Where the components nearly span the genes, the last one lies far below the level of noise.
+            level = max(values[0], np.mean(noise * scales[:, 0] ** 2))
+            explained = (basis @ rotation / scales) ** 2 @ np.maximum(values - level, 0)
             noise = np.maximum(variances - explained, variances / 4)
     return np.ascontiguousarray(basis * scales, np.float32)
