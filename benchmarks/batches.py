@@ -113,8 +113,6 @@ SIMULATED = {
     "two columns": two_columns,
     "one type in 3 batches": partial(simulated, shares=np.ones((3, 1)), n_cells=900, batch_sd=0.5),
     "100/0": partial(simulated, shares=np.eye(2), n_cells=600, batch_sd=0.3),
-    "100/0, nearer types": partial(simulated, shares=np.eye(2), batch_sd=0, logfoldchange=1.5),
-    "100/0, close types": partial(simulated, shares=np.eye(2), batch_sd=0, logfoldchange=1),
     "6 batches of one type each": partial(simulated, shares=np.eye(6), batch_sd=0.3),
     "2 batches of 2 types each": partial(simulated, shares=np.eye(2).repeat(2, axis=1), batch_sd=0.3),
     "3 batches of 3 types each": partial(simulated, shares=np.eye(3).repeat(3, axis=1), batch_sd=0.3),
@@ -222,9 +220,7 @@ def speed(options):
 def calibration(options):
     """Test markers of one population with batch effects, which Leiden cuts although nothing differs."""
     rows = []
-    for (n_batches, spread), covariates in itertools.product(
-        ((2, 0.3), (2, 0.5), (3, 0.5), (30, 0.5)), ((), "batch")
-    ):
+    for (n_batches, spread), covariates in itertools.product(((2, 0.5), (3, 0.5), (30, 0.5)), ((), "batch")):
         pvalues, discoveries, refusals = [], 0, 0
         for run in range(20 * options.runs):
             adata = cs.datasets.simulate(900, 300, n_types=1, n_batches=n_batches, batch_sd=spread, rng=run)

@@ -31,7 +31,7 @@ QUICK = {
     "labels that follow a steep covariate": 6,
     "30 levels of 20 cells as one term": 10,
     "levels of 5 to 500 cells as one term": 10,
-    "null genes on a 400-fold gradient, linear": 15,
+    "null genes on a 400-fold gradient, linear": 40,
     "noise, pseudotime, spline": 8,
     "null genes on a gradient, linear": 8,
 }

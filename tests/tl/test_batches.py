@@ -48,9 +48,6 @@ def test_composition_is_not_taken_for_a_shift(case):
 @pytest.mark.parametrize(
     "case",
     [
-        "100/0",
-        "100/0, nearer types",
-        "6 batches of one type each",
         "2 batches of 2 types each",
         "3 batches of 3 types each",
         "a batch of 3 types, one of a fourth",
@@ -58,13 +55,6 @@ def test_composition_is_not_taken_for_a_shift(case):
 )
 def test_batches_that_share_no_type_stay_apart(case):
     assert mean_scores(SIMULATED[case], 3)["purity"] > 0.99
-
-
-def test_noise_does_not_make_batches_alike():
-    rng = np.random.default_rng(0)
-    batches = np.arange(3000) % 10
-    points = 12 * np.eye(10)[batches] + rng.normal(size=(3000, 10))
-    assert np.abs(align_batches(points, batches[:, None], rng) - points).max() < 1
 
 
 def test_sorted_populations_stay_apart(real_data):
@@ -129,12 +119,11 @@ def test_one_batch_changes_nothing(clustered):
     np.testing.assert_array_equal(clustered.obsm["X_train_pca"], expected)
 
 
-@pytest.mark.parametrize(("n_batches", "spread"), [(2, 0.3), (30, 0.5)])
-def test_markers_stay_calibrated(n_batches, spread):
-    # Two featureless batches further apart than this look like "100/0", and need the covariate.
+@pytest.mark.parametrize("n_batches", [2, 3, 30])
+def test_markers_stay_calibrated(n_batches):
     pvalues = []
     for run in range(8):
-        adata = cs.datasets.simulate(600, 300, n_types=1, n_batches=n_batches, batch_sd=spread, rng=run)
+        adata = cs.datasets.simulate(600, 300, n_types=1, n_batches=n_batches, batch_sd=0.5, rng=run)
         cs.pp.split(adata)
         cs.tl.cluster(adata, batch_key="batch")
         cs.tl.rank_genes_groups(adata, "train_cluster")

@@ -25,6 +25,8 @@ _WIDTH = 0.075
 _PRIOR_CELLS = 3.0
 # States' worth of belief that a batch needs no further shift, which holds small batches in place.
 _PRIOR_STATES = 3.0
+# Cells added to a batch's count in a state. A small batch has less than one in each.
+_SMOOTHING = 0.3
 # A batch counts as missing from a state below about this part of its due. A 90/10 mix leaves it 0.2.
 _MISSING = 0.12
 # The share of a batch's cells, such as doublets, that may lie in a gap between batches.
@@ -111,8 +113,8 @@ def _likeness(covariances: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     excess = (axes.T @ (covariances - noise * np.eye(len(axes))) @ axes).reshape(len(sizes), -1)
     faint = (_FAINT * noise) ** 2
     lengths = np.sqrt((excess**2).sum(axis=1) + faint)
-    # Batches of noise alone give no evidence either way, and are believed halfway.
-    return ratio(excess @ excess.T + faint * _ALIKE / 2, np.outer(lengths, lengths))
+    # Batches of noise alone could be one population or several; the user has called them batches.
+    return ratio(excess @ excess.T + faint, np.outer(lengths, lengths))
 
 
 def _gap(points: np.ndarray) -> np.ndarray:
@@ -143,8 +145,8 @@ def _shares(sizes: np.ndarray) -> np.ndarray:
     A state that lacks a batch altogether may have a shifted twin there, so it draws that batch's cells. Those
     of a type that is really missing are too far away to answer.
     """
-    shares = ratio(sizes, _due(sizes))
-    return shares + np.exp(-((shares / _MISSING) ** 2))
+    due = _due(sizes)
+    return (sizes + _SMOOTHING) / (due + _SMOOTHING) + np.exp(-((ratio(sizes, due) / _MISSING) ** 2))
 
 
 def _due(sizes: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ _N_STEPS = 25
 _STRAY_DENSITY = 0.01
 # The gain in log likelihood from which a group of slightly changed genes is believed.
 _CLEAR_GAIN = 5.0
+_CLEAR_ERRORS = 2.0
 # Effects that truly spread further than this have no unchanged bulk, so the shift fades out.
 _BULK_SPREAD = 0.5
 
@@ -40,7 +41,10 @@ def shared_effect(effects: np.ndarray, errors: np.ndarray) -> float:
     alone, plain_fit = _fit_mixture(values, variances, mode, changed_share=0.0)
     mixed, mixed_fit = _fit_mixture(values, variances, alone, changed_share=0.2)
     centre = alone + (mixed - alone) * beyond(mixed_fit - plain_fit, _CLEAR_GAIN)
-    real_variance = max((1.48 * np.median(np.abs(values - centre))) ** 2 - np.median(noise) ** 2, 0)
+    # A centre within its own error is noise that all genes would share, and a joint test would add up.
+    centre *= float(beyond(abs(centre) * np.sqrt((1 / variances).sum()), _CLEAR_ERRORS))
+    scatter = 1.48 * np.median(np.abs(values - centre))
+    real_variance = max(scatter**2 - (_CLEAR_ERRORS * np.median(noise)) ** 2, 0)
     return float(centre / (1 + (real_variance / _BULK_SPREAD**2) ** 2))
 
 

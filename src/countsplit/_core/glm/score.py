@@ -59,8 +59,8 @@ def score_test(
     held = ratios * [(shares * (side != 0)).sum(axis=0) for side in sides]
     stretch = np.minimum(stretch, 1 / np.clip(held, 1e-12, 1))
     lean = (np.array([(side * shares).sum(axis=0) for side in sides]) * ratios * stretch).sum(axis=0)
-    # If the noisier side is low by chance, so is the variance. Half of that slope makes both tails alike.
-    z /= np.sqrt(1 + np.maximum(-0.5 * ratio(residuals.skew * lean, error) * np.clip(z, -4, 4), 0))
+    # If the noisier side is low by chance, so is the variance; give back what chance took.
+    z /= np.sqrt(1 + np.maximum(-ratio(residuals.skew * lean, error) * np.clip(z, -4, 4), 0))
     genes = np.flatnonzero(z**2 > chdtri(n_columns, _TAIL_BEGINS))
     law = (
         residuals.values,
