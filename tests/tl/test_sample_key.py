@@ -233,6 +233,20 @@ def test_a_spline_when_donors_differ_in_slope_alone():
     assert np.mean(np.array(pvalues) < 0.001) <= 0.0015
 
 
+def test_a_spline_reports_the_change_that_cells_show():
+    rng, donor = np.random.default_rng(0), np.repeat(np.arange(5), 100)
+    x, means = rng.random(500), np.full((500, 300), 5.0)
+    means[:, 0], means[:, 1:100] = 5 * 8**x, np.exp2(-1 - 12 * x)[:, None]
+    adata = ad.AnnData(rng.poisson(means))
+    adata.obs = adata.obs.assign(batch=donor, x=x)
+    cs.pp.split(adata, model="poisson")
+    cs.tl.glm(adata, "~ bs(x, df=4)", **BY_DONOR)
+    changes = by_gene(adata, "bs(x, df=4)")["logfoldchanges"]
+    assert 2.4 < changes.iloc[0] < 3.3
+    # These fall by 12, most of it where they have no counts and a fit is free to run off.
+    assert changes.iloc[1:100].between(5, 12).all()
+
+
 def test_many_deep_donors_agree_with_a_paired_t_test():
     adata = donors(20, n_genes=200, depth=20_000, mean_sd=0.3, depth_sd=0, marker_share=0, theta=50)
     table = markers(adata, size_factors=False)
@@ -367,3 +381,14 @@ def test_interferon_genes_rise_in_two_samples_against_two(real_data):
         table = markers(part, "condition", "stim", sample_key="sample", covariates=covariates)
         assert table.loc[["ISG15", "IFI6", "IFIT1"]].eval("pvals_adj < 0.01 and ci_low > 1").all()
         assert_intervals_agree(table)
+
+
+def test_spline_fold_changes_on_a_real_trajectory(real_data):
+    adata = ad.read_h5ad(real_data / "paul15.h5ad")
+    adata.obs["batch"] = np.arange(adata.n_obs) % 5
+    cs.pp.split(adata)
+    cs.tl.pseudotime(adata)
+    cs.tl.glm(adata, "~ bs(train_pseudotime, df=4)", **BY_DONOR)
+    table = by_gene(adata, "bs(train_pseudotime, df=4)")
+    assert table.loc[["Mpo", "Elane", "Car1"]].eval("pvals_adj < 1e-10 and logfoldchanges > 3").all()
+    assert table["logfoldchanges"].max() < 14

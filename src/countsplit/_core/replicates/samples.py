@@ -5,12 +5,12 @@ from scipy.special import chdtrc, log_ndtr, logsumexp, ndtr, ndtri, ndtri_exp
 
 from countsplit._core.glm import Estimates
 from countsplit._core.glm.composition import shared_effect
-from countsplit._core.glm.data import MIN_TOTAL
+from countsplit._core.glm.data import CRITICAL, MIN_TOTAL
+from countsplit._core.glm.intervals import occupied_range
 from countsplit._core.replicates.layout import Comparison
 from countsplit._core.replicates.model import Model
 from countsplit._core.replicates.pseudobulk import Pseudobulk
 
-_CRITICAL = ndtri(0.975)
 # With a larger error even at the smallest tau, one side has no counts in the samples that bear on the effect.
 _UNBOUNDED_ERROR = 10.0
 # One sample adds at most this many standard errors to what the others show.
@@ -52,13 +52,13 @@ def across_samples(
 
     unbounded = (np.sqrt(fitted.variances[:, 0]) * ranges > _UNBOUNDED_ERROR).any(axis=1)
     unbounded |= by_cell.unbounded[genes]
-    size = effects[:, 0] - shift if n_tested == 1 else np.ptp((effects - shift) @ tested.T, axis=1)
-    size, error = np.where(unbounded, by_cell.effects[genes], size), np.full(len(genes), np.nan)
     if n_tested == 1:
+        size = np.where(unbounded, by_cell.effects[genes], effects[:, 0] - shift)
         error = np.where(unbounded, by_cell.errors[genes], _error(variances[..., 0], posterior))
-        # Where the interval would contradict the test, as after a guard, the test sets its length.
-        implied = np.abs(size) / np.maximum(deviates, 1)
-        error = np.where(deviates > _CRITICAL, np.minimum(error, implied), np.maximum(error, implied))
+    else:
+        log_expected = np.log(fitted.fit.means[:, units.exposures > 0].T + 1e-300)
+        size = occupied_range(tested @ (effects - shift).T, log_expected, model.totals)
+        error = np.full(len(genes), np.nan)
 
     def among_all(values: np.ndarray, otherwise: np.ndarray | float) -> np.ndarray:
         result = np.full(len(units.counts), otherwise)
@@ -71,6 +71,7 @@ def across_samples(
         among_all(np.copysign(deviates, size), 0.0),
         among_all(2 * ndtr(-deviates), 1.0),
         among_all(unbounded, by_cell.unbounded),
+        skew=among_all(unbounded, True) * by_cell.skew,
     )
 
 
@@ -86,5 +87,5 @@ def _error(variances: np.ndarray, posterior: np.ndarray) -> np.ndarray:
     errors = np.sqrt(variances)
     error = np.exp((posterior * np.log(errors)).sum(axis=1))
     for _ in range(6):
-        error *= _CRITICAL / -ndtri((posterior * ndtr(-_CRITICAL * error[:, None] / errors)).sum(axis=1))
+        error *= CRITICAL / -ndtri((posterior * ndtr(-CRITICAL * error[:, None] / errors)).sum(axis=1))
     return error
