@@ -19,7 +19,6 @@ from scenarios import (
     Tally,
     at_equal_depth,
     cut,
-    leiden,
     null_pvalues,
     shuffled,
     simulated,
@@ -63,9 +62,8 @@ def scenarios():
 
     real = {
         SHUFFLED: Scenario(middle_third),
-        "pbmc3k thinned to equal depth, genes shuffled, Leiden": Scenario(
+        "pbmc3k thinned to equal depth, genes shuffled": Scenario(
             lambda rng: shuffled(rng, at_equal_depth(rng, real_counts("pbmc3k_raw")), 2400),
-            leiden,
             n_runs=100,
         ),
         "pbmc3k, genes shuffled within deciles of depth (not null)": Scenario(
@@ -188,7 +186,7 @@ def real_study(pool, options):
 def cut_ercc(seed):
     adata = ad.AnnData(real_counts("ercc_zheng"))
     cs.pp.split(adata, rng=seed)
-    run = cut(adata, True)
+    run = cut(adata, True, n_clusters=2)
     cs.tl.agreement(adata, "train_cluster")
     depths = (
         pd.Series(adata.layers["test"].sum(axis=1).A1)

@@ -157,8 +157,8 @@ def null_pvalues(adata, results):
     return Run(common, rare, bool(adjusted.min() < 0.05))
 
 
-def cut(adata, guard, n_clusters=2, batch_key=None):
-    """Cluster by k-means, or by Leiden if `n_clusters` is None, and test each cluster against the rest."""
+def cut(adata, guard, n_clusters=None, batch_key=None):
+    """Cluster with the defaults, or by k-means into `n_clusters`, and test each cluster against the rest."""
     method = "leiden" if n_clusters is None else "kmeans"
     cs.tl.cluster(adata, method=method, n_clusters=n_clusters, batch_key=batch_key)
     if adata.obs["train_cluster"].nunique() == 1:
@@ -252,7 +252,7 @@ def _term(make):
     return Scenario(make, given_term, compared=False)
 
 
-leiden = partial(cut, n_clusters=None)
+halve = partial(cut, n_clusters=2)
 linear = partial(along_pseudotime, formula="~ train_pseudotime")
 spline = partial(along_pseudotime, formula="~ bs(train_pseudotime, df=4)")
 gradient = _types(600, 300, n_types=1, gradient_share=0.1)
@@ -260,14 +260,15 @@ gradient = _types(600, 300, n_types=1, gradient_share=0.1)
 SCENARIOS = {
     "noise, 200 cells, 40 genes, shallow": Scenario(_noise(200, 40, -1), n_runs=400),
     "noise, 500 cells, 40 genes, deep": Scenario(_noise(500, 40, 3), n_runs=400),
+    "the same, halved": Scenario(_noise(500, 40, 3), halve, n_runs=400),
     "noise, 20,000 cells, 40 genes, shallow": Scenario(_noise(20_000, 40, -1)),
     "Poisson noise, 2,000 cells, 40 genes, deep": Scenario(_noise(2000, 40, 3, theta=1e9), n_runs=400),
-    "noise, 1,500 cells, 500 genes": Scenario(_noise(1500, 500)),
-    "noise, 1,500 cells, 800 genes, Leiden": Scenario(_noise(1500, 800), leiden),
-    "noise, 1,000 cells, 500 genes, deep, Leiden": Scenario(_noise(1000, 500, 3), leiden),
-    "noise, 200 cells, 20,000 genes, Leiden": Scenario(_types(200, 20_000, n_types=1, depth=5000), leiden),
-    "noise, 20,000 cells, 20,000 genes, Leiden": Scenario(
-        _types(20_000, 20_000, n_types=1, depth=1000, mean_sd=2), leiden, n_runs=30, compared=False
+    "noise, 1,500 cells, 500 genes, halved": Scenario(_noise(1500, 500), halve),
+    "noise, 1,500 cells, 800 genes": Scenario(_noise(1500, 800)),
+    "noise, 1,000 cells, 500 genes, deep": Scenario(_noise(1000, 500, 3)),
+    "noise, 200 cells, 20,000 genes": Scenario(_types(200, 20_000, n_types=1, depth=5000)),
+    "noise, 20,000 cells, 20,000 genes": Scenario(
+        _types(20_000, 20_000, n_types=1, depth=1000, mean_sd=2), n_runs=30, compared=False
     ),
     "cut inside 1 of 4 types": Scenario(_types(), cut_one_type),
     "the same, theta differing by type": Scenario(_types(theta_by_type=True), cut_one_type),
@@ -275,22 +276,21 @@ SCENARIOS = {
     "the same, a type of 2%": Scenario(
         _types(3000, theta_by_type=True, proportions=[2, 33, 33, 32]), cut_one_type
     ),
-    "null genes between 4 real types": Scenario(_types(1000), partial(cut, n_clusters=4)),
+    "null genes between 4 real types": Scenario(_types(1000)),
     "Poisson-lognormal, 40 genes": Scenario(_noise(2000, 40, 1, "lognormal"), n_runs=400),
     "Poisson-lognormal, 500 genes": Scenario(_noise(1000, 500, 0, "lognormal")),
     "rare outliers, 40 genes": Scenario(_noise(2000, 40, 1, "outliers"), n_runs=400),
+    "rare outliers, 40 genes, halved": Scenario(_noise(2000, 40, 1, "outliers"), halve, n_runs=400),
     "rare outliers, 500 genes": Scenario(_noise(1000, 500, 0, "outliers")),
     "10% of cells with theta 0.5 against 5": _groups(100, theta=(0.5, 5.0)),
     "10% of cells with theta 10 against 0.5": _groups(100, theta=(10.0, 0.5)),
     "half of the cells with theta 0.5 against 10": _groups(500, theta=(0.5, 10.0)),
     "10% of cells 5 times as deep": _groups(100, depth=5.0),
     "10% of cells 5 times as shallow": _groups(100, depth=0.2),
-    "noise, 1 of 700 cells times 300, Leiden": Scenario(with_deep_cells(_noise(700, 500), 300), leiden),
-    "null genes between 4 types, 1 of 700 cells times 300": Scenario(
-        with_deep_cells(_types(700), 300), leiden
-    ),
+    "noise, 1 of 700 cells times 300": Scenario(with_deep_cells(_noise(700, 500), 300)),
+    "null genes between 4 types, 1 of 700 cells times 300": Scenario(with_deep_cells(_types(700), 300)),
     "null genes between 4 types, 10 of 700 cells times 10,000": Scenario(
-        with_deep_cells(_types(700), 10_000, 10), leiden
+        with_deep_cells(_types(700), 10_000, 10)
     ),
     "noise in 3 batches, as key and covariate": Scenario(
         _types(900, 300, n_types=1, n_batches=3, batch_sd=0.5), partial(cut, batch_key="batch")
