@@ -128,7 +128,7 @@ def test_read_counts_at_depths_from_a_few_to_millions_agree_with_statsmodels():
     adata = AnnData(rng.poisson(means), obs={"level": levels.astype(str), "size": sizes})
     cs.pp.split(adata, theta=0.1)
     cs.tl.glm(adata, "~ level", assume_independent=True, size_factors="size")
-    deep, family = adata[12:], sm.families.NegativeBinomial(alpha=20)
-    for y, found in zip(deep.layers["test"].T, adata.varm["glm_coefficients"], strict=True):
-        fit = sm.GLM(y, model_matrix("~ level", deep.obs), family, exposure=deep.obs["size"]).fit(tol=1e-10)
+    design, family = model_matrix("~ level", adata.obs), sm.families.NegativeBinomial(alpha=20)
+    for y, found in zip(adata.layers["test"].T, adata.varm["glm_coefficients"], strict=True):
+        fit = sm.GLM(y, design, family, exposure=sizes).fit(tol=1e-10)
         np.testing.assert_allclose(found[1:], fit.params[1:], atol=0.02)

@@ -84,3 +84,14 @@ def test_a_spline_reports_the_change_that_counts_can_show():
     # A gene that switches on rises from half a count in 700 cells to its level in the others.
     switched = np.log2(adata.layers["test"][700:, 10:20].mean(axis=0).A1 * 700 / 0.5)
     np.testing.assert_allclose(changes[10:20], switched, atol=2)
+
+
+def test_a_slope_that_runs_off_gets_a_stand_in_that_counts_can_show():
+    adata = noise(np.random.default_rng(0), 600, 100)
+    adata.X = adata.X.toarray()
+    adata.X[:, 0] = np.where(np.arange(600) == 599, 20, 0)
+    adata.obs["time"] = np.linspace(0, 1, 600)
+    cs.pp.split(adata, model="poisson")
+    cs.tl.glm(adata, "~ time", assume_independent=True)
+    assert by_gene(adata)["unbounded"].iloc[0]
+    assert 5 < by_gene(adata)["logfoldchanges"].iloc[0] < 16

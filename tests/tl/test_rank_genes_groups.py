@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from scenarios import noise
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
@@ -146,3 +147,15 @@ def test_the_five_lines_find_the_blood_markers():
     best = top.sort_values("scores").groupby("names")["group"].last()
     assert best[["CD79A", "LYZ", "NKG7", "CD3D"]].nunique() == 4
     assert adata.uns["agreement"]["ari"] > 0.5
+
+
+@pytest.mark.parametrize(("size", "own", "others"), [(100, 1, 1000), (20, 50, 1)])
+def test_a_group_of_another_depth_keeps_its_markers(size, own, others):
+    first, rising = np.arange(600) < size, np.arange(300) < 30
+    depth = np.where(first, own, others)
+    adata = noise(np.random.default_rng(0), 600, 300, depth=depth, theta=5, effects=np.outer(first, rising))
+    adata.obs["first"] = first
+    cs.pp.split(adata)
+    table = table_of(adata, "first", groups="True", assume_independent=True).loc["True"].loc[adata.var_names]
+    assert (table["pvals_adj"][rising] < 0.05).mean() > 0.85
+    assert 0.02 < (table["pvals"][~rising] < 0.05).mean() < 0.09

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from countsplit._blocks import Block, Rows, map_blocks
 from countsplit._kernels.depth import pearson_moments, weighted_totals
@@ -14,8 +15,10 @@ _STARTING_DISPERSION = 0.5
 _SMALLEST_DISPERSION = 0.01
 # No cell counts for more than this many cells of mean depth, or its own noise would pass for a group's.
 _DEEPEST = 5.0
-# Below this share of the mean depth, a size factor rests on a few reads, and one more makes an outlier.
-_SHALLOWEST = 0.01
+# A group of this many cells has a depth of its own, by which its cells may be judged instead.
+_OWN_DEPTH_CELLS = 10
+# Below both this share of the mean depth and this many counts, one more read makes an outlier.
+_SHALLOWEST, _FEW_COUNTS = 0.01, 100
 
 
 @dataclass(frozen=True)
@@ -61,11 +64,12 @@ def estimate_depth(rows: Rows, *, groups: np.ndarray | None = None, sizes: np.nd
     alike = np.zeros(rows.shape[0], np.int64) if groups is None else np.minimum(groups, 0)
     groups = alike if groups is None else groups
     if sizes is not None:
-        return _moments(rows, groups, _scales(sizes, groups), sizes=sizes)
+        return _moments(rows, groups, _limit_deep(sizes, groups), sizes=sizes)
     depth = _moments(rows, alike, np.ones(rows.shape[0]), weights=np.ones(rows.shape[1]))
+    fading = _fade_shallow(depth.sizes * depth.means.sum(), groups)
     weights = 1 / (1 + depth.means * _STARTING_DISPERSION)
-    depth = _moments(rows, alike, _scales(depth.sizes, groups), weights=weights)
-    return _moments(rows, groups, _scales(depth.sizes, groups), weights=depth.weights)
+    depth = _moments(rows, alike, fading * _limit_deep(depth.sizes, groups), weights=weights)
+    return _moments(rows, groups, fading * _limit_deep(depth.sizes, groups), weights=depth.weights)
 
 
 def depth_or_flat(rows: Rows) -> Depth:
@@ -83,13 +87,24 @@ def restrict_depth(rows: Rows, depth: Depth, genes: np.ndarray) -> Depth:
     return replace(depth, sizes=np.concatenate(list(totals)) / (weights @ depth.means))
 
 
-def _scales(sizes: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Return the factors that limit the deepest cells, and fade out the shallowest."""
+def _typical_size(sizes: np.ndarray, groups: np.ndarray) -> float:
+    """Return the mean size factor, once none is above `_DEEPEST` times that mean."""
     ordered = np.sort(sizes[(groups >= 0) & (sizes > 0)])
     means_if_capped = (np.cumsum(ordered) + ordered * np.arange(len(ordered))[::-1]) / max(len(ordered), 1)
-    mean = means_if_capped[ordered <= _DEEPEST * means_if_capped].max(initial=0)
-    relative = np.divide(sizes, mean, out=np.ones(len(sizes)), where=(sizes > 0) & (mean > 0))
-    return np.minimum(_DEEPEST / relative, np.minimum(relative / _SHALLOWEST, 1) ** 2)
+    return means_if_capped[ordered <= _DEEPEST * means_if_capped].max(initial=0) or np.inf
+
+
+def _limit_deep(sizes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Return the factors that scale down cells far deeper than both the whole and their own group."""
+    by_group = pd.Series(sizes).groupby(groups)
+    own = by_group.transform("median").where(by_group.transform("size") >= _OWN_DEPTH_CELLS, 0).to_numpy()
+    return 1 / np.maximum(sizes / (_DEEPEST * np.maximum(_typical_size(sizes, groups), own)), 1)
+
+
+def _fade_shallow(totals: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Return the factors that fade out nearly empty cells."""
+    enough = min(_SHALLOWEST * _typical_size(totals, groups), _FEW_COUNTS)
+    return np.where(totals > 0, np.minimum(totals / enough, 1) ** 2, 1)
 
 
 def _moments(

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import logsumexp, ndtr
 
 from countsplit._core.glm.composition import shared_effect
 from countsplit._core.glm.data import PSEUDOCOUNT, Estimates, HeldOut
@@ -71,6 +71,11 @@ def _test_term(
     full = StratumFit(expected, over_null, *likelihood.weights(fit), term.contrasts)
     fitted = errors_and_skew(full, residuals.strata, effects[:, 0], scores, likelihood.data.dispersions)
     stand_ins = _stand_ins(effects[:, 0], term.variances[:, 0], np.ptp(columns))
+    # Continuous columns can run off further than that undoes; the counts alone bound what they can show.
+    alone = likelihood.log_expected(np.zeros_like(fit)) + columns @ effects.T
+    alone += np.log(np.maximum(residuals.totals, PSEUDOCOUNT)) - logsumexp(alone, axis=0)
+    bound = occupied_range(columns @ effects.T, alone, residuals.totals) / np.ptp(columns)
+    stand_ins[0] = np.clip(stand_ins[0], -bound, bound)
     effects, errors, skew = np.where(unbounded, stand_ins, [effects[:, 0], *fitted])
     return Estimates(effects, errors, scores, pvalues, unbounded, skew=skew)
 

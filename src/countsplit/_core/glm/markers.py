@@ -46,7 +46,7 @@ def each_against_rest(data: HeldOut, groups: np.ndarray, tested: Sequence[int]) 
         effects = np.log(means[0] / means[1])
         errors, skew = errors_and_skew(fit, sums, effects, scores, data.dispersions)
         return Estimates(
-            effects, errors, scores, 2 * ndtr(-np.abs(scores)), (counts == 0).any(axis=0), skew=skew
+            effects, errors, scores, 2 * ndtr(-np.abs(scores)), (counts < PSEUDOCOUNT).any(axis=0), skew=skew
         )
 
     return list(thread_map(compare, tested))
@@ -78,6 +78,6 @@ def _fit_means(table: NodeTable, counts: np.ndarray, dispersions: np.ndarray) ->
 
 def _finite_means(pair: NodeTable, counts: np.ndarray, dispersions: np.ndarray) -> np.ndarray:
     """Return the two sides' means, with a stand-in for a side without counts that is never the higher one."""
-    means, empty = _fit_means(pair, counts, dispersions), counts == 0
+    means, empty = _fit_means(pair, counts, dispersions), counts < PSEUDOCOUNT
     stand_in = PSEUDOCOUNT / pair.exposures.sum(axis=1)[:, None]
     return np.where(empty, np.minimum(stand_in, np.where(empty, stand_in.min(), means)[::-1]), means)
