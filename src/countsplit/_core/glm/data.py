@@ -51,5 +51,4 @@ class Estimates(NamedTuple):
     scores: np.ndarray  # the signed normal deviate of the p-value, which keeps ranks where that underflows
     pvalues: np.ndarray
     unbounded: np.ndarray  # one side has no counts, so the effect is a finite stand-in
-    critical: np.ndarray | float = CRITICAL  # errors to each end of the 95% interval
     skew: np.ndarray | float = 0.0  # the growth of the log information with the effect

@@ -45,7 +45,7 @@ def errors_and_skew(
 
 def limits(estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
     """Return the ends of the 95% interval, which leaves out 0 exactly when p < 0.05."""
-    effects, errors = estimates.effects, estimates.errors * estimates.critical / CRITICAL
+    effects, errors = estimates.effects, estimates.errors
     sign = np.where(effects < 0, -1, 1)
     size, score = np.abs(effects), np.maximum(estimates.scores * sign, 0)
     outward, inward = (_reach(errors, side * sign * estimates.skew) for side in (1, -1))
