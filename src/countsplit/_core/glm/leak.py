@@ -16,6 +16,8 @@ _SURPLUS = (0.1, 0.4)
 _LARGEST_SQUARE = 9.0
 # It fades in for one gene as test falls short of train by so many standard errors, and by such a share.
 _SHORTFALL_ERRORS, _SHORTFALL_SHARE = (3.0, 5.0), (0.3, 0.6)
+# A result fades out as train opposes it by so many standard errors.
+_OPPOSED_ERRORS = (1.5, 3.0)
 
 
 def without_leak(
@@ -55,4 +57,7 @@ def without_leak(
     # For a gene that carries a cut the linear correction is rough, and a result against train is no evidence.
     doubt = alone * ratio((0.5 * leak) ** 2, variance)
     score = np.where(score * train_score < 0, (1 - alone) * score, score)
+    # An outlier in train would hide that it points the other way, so the calmer fold gives the error.
+    calm = np.sqrt(np.minimum(train_variance, variance * residuals.train_ratio))
+    score = score * np.interp(ratio(-np.sign(score) * train_score, calm), _OPPOSED_ERRORS, (1, 0))
     return np.clip((score - leak) / np.sqrt(1 + doubt), np.minimum(score, 0), np.maximum(score, 0))
