@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from anndata import AnnData
 from scenarios import noise
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
@@ -159,3 +160,15 @@ def test_a_group_of_another_depth_keeps_its_markers(size, own, others):
     table = table_of(adata, "first", groups="True", assume_independent=True).loc["True"].loc[adata.var_names]
     assert (table["pvals_adj"][rising] < 0.05).mean() > 0.85
     assert 0.02 < (table["pvals"][~rising] < 0.05).mean() < 0.09
+
+
+def test_a_result_that_train_opposes_is_no_evidence_despite_an_outlier():
+    rng = np.random.default_rng(0)
+    adata = AnnData(rng.poisson(20, (1000, 30)), obs={"chosen": np.arange(1000) < 100})
+    cs.pp.split(adata, model="poisson")
+    adata.layers["test"][:100, 0] += 2
+    adata.layers["train"][:100, 0] = rng.poisson(7, 100)
+    adata.layers["train"][500, 0] = 500
+    options = {"groups": "True", "assume_independent": True}
+    assert table_of(adata, "chosen", leak_guard=False, **options).loc[("True", "0"), "pvals"] < 1e-4
+    assert table_of(adata, "chosen", **options).loc[("True", "0"), "pvals"] > 0.05
