@@ -175,7 +175,8 @@ def diagnose(runs=20):
 
 
 def real(folder):
-    for name in ("pbmc3k_raw", "zheng_sorted_pbmc", "kang_5donors", "hek293t", "paul15", "ercc_zheng"):
+    names = "pbmc3k_raw zheng_sorted_pbmc kang_5donors hek293t paul15 ercc_zheng plasmodium_readcounts"
+    for name in names.split():
         adata = ad.read_h5ad(folder / f"{name}.h5ad")
         cs.pp.overdispersion(adata)
         found = diagnosis(adata, adata.var["theta"].to_numpy().copy())
