@@ -1,6 +1,7 @@
 """Getting folds and results out of an AnnData."""
 
 from countsplit.get._fold import fold
+from countsplit.get._programs import programs
 from countsplit.get._results import results
 from countsplit.get._tables import (
     agreement,
@@ -21,6 +22,7 @@ __all__ = [
     "coefficients",
     "diagnose",
     "fold",
+    "programs",
     "rederive",
     "refine",
     "results",

@@ -7,7 +7,7 @@ from countsplit._store.inputs import as_names, read_symbols
 from countsplit._store.marker_table import as_table, tested_groups
 from countsplit._store.results import read_result, stored_results
 
-_TOOLS = ("rank_genes_groups", "glm", "audit")
+_TOOLS = ("rank_genes_groups", "glm", "audit", "programs")
 
 
 def results(

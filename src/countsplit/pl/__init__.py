@@ -6,6 +6,7 @@ from countsplit.pl._cluster import cluster
 from countsplit.pl._diagnose import diagnose
 from countsplit.pl._double_dipping import double_dipping
 from countsplit.pl._overdispersion import overdispersion
+from countsplit.pl._programs import programs
 from countsplit.pl._pseudotime import pseudotime
 from countsplit.pl._qq import qq
 from countsplit.pl._rank_genes_groups import rank_genes_groups
@@ -21,6 +22,7 @@ __all__ = [
     "diagnose",
     "double_dipping",
     "overdispersion",
+    "programs",
     "pseudotime",
     "qq",
     "rank_genes_groups",

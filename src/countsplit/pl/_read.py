@@ -9,7 +9,7 @@ from anndata import AnnData
 from countsplit import get
 from countsplit._store.results import Result, read_result, stored_results
 
-_TESTS = ("rank_genes_groups", "glm", "audit")
+_TESTS = ("rank_genes_groups", "glm", "audit", "programs")
 
 
 def find_test(adata: AnnData, key: str | None, tools: Sequence[str] = _TESTS) -> tuple[str, Result]:
