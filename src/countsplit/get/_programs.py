@@ -19,8 +19,9 @@ def programs(
     """Return a table of :func:`~countsplit.tl.programs`. Its tests are in :func:`countsplit.get.results`.
 
     ``"programs"`` has each ``program`` with its ``mean_usage``, the number of genes that are significantly
-    higher in it (``n_genes``) and the first five (``top_genes``). With genes held out, ``recovered`` is the
-    mean correlation of its usage with those that were tested. Where it is low, distrust the genes.
+    higher in it (``n_genes``) and the first five that score highest in it (``top_genes``). With genes held
+    out, ``recovered`` is the mean correlation of its usage with those that were tested. Where it is low,
+    distrust the genes.
 
     ``"usages"`` has the ``usage`` of each ``program`` and ``cell``, and ``"loadings"`` the ``loading`` of
     each ``program`` and gene (``names``). ``"curve"`` has the held-out error (``score``) of each
@@ -38,5 +39,14 @@ def programs(
     if table == "curve":
         return stored.assign(best=stored["n_programs"] == len(names))
     found = markers(as_table(result, tested_groups(result)))
-    genes = [found.loc[found["group"] == name, "names"] for name in names]
-    return stored.assign(n_genes=list(map(len, genes)), top_genes=[", ".join(own[:_N_TOP]) for own in genes])
+    own = own_genes(found, _N_TOP)
+    return stored.assign(
+        n_genes=[int((found["group"] == name).sum()) for name in names],
+        top_genes=[", ".join(own.loc[own["group"] == name, "names"]) for name in names],
+    )
+
+
+def own_genes(found: pd.DataFrame, n_genes: int) -> pd.DataFrame:
+    """Give each gene to the program in which it scores highest, and keep each program's first."""
+    highest = found.sort_values("scores", ascending=False, kind="stable").drop_duplicates("names")
+    return highest.sort_values("group", kind="stable").groupby("group", observed=True).head(n_genes)

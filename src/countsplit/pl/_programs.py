@@ -12,6 +12,7 @@ from countsplit._docs import shared_parameters
 from countsplit._store.inputs import read_symbols
 from countsplit._store.marker_table import markers
 from countsplit._store.results import read_result
+from countsplit.get._programs import own_genes
 from countsplit.pl._counts import counts_name
 from countsplit.pl._style import BLUE, RED, finish, name_ticks, shorten, start
 
@@ -61,8 +62,7 @@ def programs(
     if kind == "curve":
         return _curve(get.programs(adata, key=key, table="curve"), title, ax)
     result, table = read_result(adata, key, "programs"), get.results(adata, key=key)
-    highest = markers(table).sort_values("scores", ascending=False, kind="stable").drop_duplicates("names")
-    genes = highest.sort_values("group", kind="stable").groupby("group", observed=True).head(n_genes)["names"]
+    genes = own_genes(markers(table), n_genes)["names"]
     if genes.empty:
         raise ValueError("No program has a significant gene. kind='curve' shows how their number was chosen.")
     shown = table[table["names"].isin(genes)]
