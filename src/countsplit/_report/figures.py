@@ -3,7 +3,7 @@
 import io
 import warnings
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -31,6 +31,11 @@ def figures(adata: AnnData, findings: Findings, basis: str | None) -> dict[str, 
             plots[f"markers of {test.key}"] = partial(pl.rank_genes_groups, key=test.key)
     if findings.reads_folds:
         plots |= _plots_of_the_split(adata, findings.groupby)
+    return as_images(adata, plots)
+
+
+def as_images(adata: AnnData, plots: Mapping[str, Callable[[AnnData], Any]]) -> dict[str, str]:
+    """Draw these plots."""
     images = {}
     for name, plot in plots.items():
         # Normalising X after a test on all counts costs the page only its dot plot.

@@ -1,8 +1,9 @@
 """Filling the template, and saving the page."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from anndata import AnnData
 
@@ -11,11 +12,12 @@ from countsplit._core.validate.audit import MIN_CELLS
 from countsplit._core.validate.stability import RECOVERED
 from countsplit._files import require_free, workspace
 from countsplit._parallel import threads
-from countsplit._report.figures import MOST_GROUPS_IN_DOT_PLOT, figures
+from countsplit._report.figures import MOST_GROUPS_IN_DOT_PLOT, as_images, figures
 from countsplit._report.findings import Findings, gather, moved_cells
 from countsplit._report.formats import as_pvalue, as_share
-from countsplit._report.settings import settings, versions
-from countsplit._store.inputs import as_names
+from countsplit._report.ordering import default_ordering, gather_ordering
+from countsplit._report.settings import describe_steps, settings, versions
+from countsplit._store.inputs import as_names, is_ordering
 from countsplit._store.marker_table import FDR
 from countsplit._store.record import split_record
 from countsplit._store.slots import require_anndata
@@ -33,7 +35,7 @@ def report(
     n_genes: int = 10,
     overwrite: bool = False,
 ) -> None:
-    """Write one self-contained HTML page with a verdict on each cluster.
+    """Write one self-contained HTML page with a verdict on each cluster, or the evidence for an ordering.
 
     The verdicts are those of a stored :func:`~countsplit.tl.audit` of the column, or else are computed as it
     would. The page adds what :func:`~countsplit.tl.rank_genes_groups`, :func:`~countsplit.tl.agreement`,
@@ -41,14 +43,18 @@ def report(
     :func:`~countsplit.tl.stability` have stored about these clusters under their default keys. It runs none
     of those, and says which checks are missing. The object is not changed.
 
+    For an ordering, it shows what :func:`~countsplit.tl.lineages`, :func:`~countsplit.tl.glm`,
+    :func:`~countsplit.tl.agreement` and :func:`~countsplit.tl.stability` have stored about it.
+
     Parameters
     ----------
     adata
-        An audited object, or a split and clustered one.
+        An audited object, or a split and clustered or ordered one.
     path
         A name that ends in ``.html``. The file appears only once it is complete.
     groupby
-        The column of ``obs``; by default the one that was tested or audited, or else ``"train_cluster"``.
+        The column of ``obs``; by default the one that was tested or audited, or else ``"train_cluster"``,
+        the time of the lineages or ``"train_pseudotime"``.
     basis
         The embedding on which to show the verdicts, as for :func:`countsplit.pl.audit`.
     title, notes
@@ -77,6 +83,17 @@ def report(
     require_free(target, overwrite=overwrite)
     require_anndata(adata)
     choose_embedding(adata, basis)
+    groupby = default_ordering(adata) if groupby is None else groupby
+    if groupby is not None and is_ordering(adata, groupby):
+        found = gather_ordering(adata, groupby)
+        content = {
+            "body": "ordering.html.jinja",
+            "findings": found,
+            "figures": as_images(adata, found.plots(adata, basis)),
+            "settings": describe_steps(found.steps(adata)),
+        }
+        _render(adata, target, content, title=title, notes=as_names(notes), n_genes=n_genes)
+        return
     with threads(None):
         findings = gather(adata, groupby)
     write_page(adata, findings, target, basis=basis, title=title, notes=as_names(notes), n_genes=n_genes)
@@ -92,7 +109,28 @@ def write_page(
     notes: Sequence[str],
     n_genes: int = 10,
 ) -> None:
-    """Write the page of these findings, whole or not at all."""
+    """Write the page of these findings about clusters."""
+    content = {
+        "body": "clusters.html.jinja",
+        "train_share": split_record(adata).share_of("train") if findings.reads_folds else None,
+        "findings": findings,
+        "n_moved": moved_cells(adata, findings),
+        "figures": figures(adata, findings, basis),
+        "settings": settings(adata, findings),
+    }
+    _render(adata, target, content, title=title, notes=notes, n_genes=n_genes)
+
+
+def _render(
+    adata: AnnData,
+    target: Path,
+    content: Mapping[str, Any],
+    *,
+    title: str,
+    notes: Sequence[str],
+    n_genes: int,
+) -> None:
+    """Write a page, whole or not at all."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
@@ -103,15 +141,11 @@ def write_page(
         lstrip_blocks=True,
     )
     environment.filters |= {"thousands": "{:,}".format, "pvalue": as_pvalue, "share": as_share}
-    page = environment.get_template("report.html.jinja").render(
+    page = environment.get_template("page.html.jinja").render(
+        content,
         title=title,
         notes=notes,
         shape=adata.shape,
-        train_share=split_record(adata).share_of("train") if findings.reads_folds else None,
-        findings=findings,
-        n_moved=moved_cells(adata, findings),
-        figures=figures(adata, findings, basis),
-        settings=settings(adata, findings),
         versions=versions(),
         n_genes=n_genes,
         limits={"fdr": FDR, "cells": MIN_CELLS, "jaccard": RECOVERED, "dots": MOST_GROUPS_IN_DOT_PLOT},

@@ -22,7 +22,18 @@ _LIBRARIES = (
     "scikit-learn",
     "scipy",
 )
-_INTERNAL = {"id", "split", "digest", "use_raw", "refine", "column", "embedding", "parent", "parent_cells"}
+_INTERNAL = {
+    "id",
+    "split",
+    "digest",
+    "use_raw",
+    "refine",
+    "column",
+    "embedding",
+    "parent",
+    "parent_cells",
+    "anchors",
+}
 _OF_MARKERS = {"method", "holdout", "predicted", "reference"}
 
 
@@ -40,7 +51,12 @@ def settings(adata: AnnData, findings: Findings) -> dict[str, str]:
         "cluster": findings.origin and findings.origin["recipe"],
         "refine": params.pop("refine", None),
     }
-    return {step: _describe(values) for step, values in (steps | params).items() if values}
+    return describe_steps(steps | params)
+
+
+def describe_steps(steps: Mapping[str, Mapping[str, Any] | None]) -> dict[str, str]:
+    """Return a line of text for each step that was taken."""
+    return {step: _describe(values) for step, values in steps.items() if values}
 
 
 def _describe(values: Mapping[str, Any]) -> str:

@@ -100,10 +100,30 @@ def read_symbols(adata: AnnData, key: str | None, genes: Sequence[str] | pd.Seri
     return np.where(symbols.isna(), genes, symbols.astype(str))
 
 
+def gene_positions(adata: AnnData, genes: Sequence[str], gene_symbols: str | None = None) -> np.ndarray:
+    """Find genes by name, or else by their entry in the column `gene_symbols` of `var`."""
+    symbols = read_symbols(adata, gene_symbols, list(adata.var_names))
+    positions = [
+        np.flatnonzero((adata.var_names if gene in adata.var_names else symbols) == gene) for gene in genes
+    ]
+    for gene, found in zip(genes, positions, strict=True):
+        if not len(found):
+            raise KeyError(f"adata.var_names has no gene {gene!r}. Check its spelling.")
+        if len(found) > 1:
+            raise ValueError(f"{len(found)} genes are named {gene!r}. Run adata.var_names_make_unique().")
+    return np.array(positions, int).ravel()
+
+
+def is_ordering(adata: AnnData, key: str) -> bool:
+    """Tell a continuous column from labels."""
+    column = read_column(adata, key)
+    return pd.api.types.is_float_dtype(column) and bool((column.dropna() % 1).any())
+
+
 def read_labels(adata: AnnData, key: str, *, complete: bool = False) -> tuple[np.ndarray, list[str]]:
     """Return each cell's group number, -1 where missing, and the names of the groups in use."""
     column = read_column(adata, key)
-    if pd.api.types.is_float_dtype(column) and (column.dropna() % 1).any():
+    if is_ordering(adata, key):
         raise ValueError(
             f"adata.obs[{key!r}] is continuous, not a grouping. Test it with cs.tl.glm, or bin it."
         )

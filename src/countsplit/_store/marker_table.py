@@ -17,6 +17,8 @@ from countsplit._core.de.plan import Plan, Row
 from countsplit._core.split import Counts
 from countsplit._parallel import thread_map
 
+# The tools that test genes, in the order in which they are looked for.
+TESTS = ("rank_genes_groups", "glm", "audit", "lineages", "programs")
 COLUMNS = ("names", "scores", "logfoldchanges", "ci_low", "ci_high", "pvals", "pvals_adj", "unbounded")
 
 # The false discovery rate at which plots and the report call a gene significant.

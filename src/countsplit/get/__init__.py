@@ -1,6 +1,7 @@
 """Getting folds and results out of an AnnData."""
 
 from countsplit.get._fold import fold
+from countsplit.get._lineages import lineages
 from countsplit.get._programs import programs
 from countsplit.get._results import results
 from countsplit.get._tables import (
@@ -22,6 +23,7 @@ __all__ = [
     "coefficients",
     "diagnose",
     "fold",
+    "lineages",
     "programs",
     "rederive",
     "refine",

@@ -4,10 +4,9 @@ import pandas as pd
 from anndata import AnnData
 
 from countsplit._store.inputs import as_names, read_symbols
-from countsplit._store.marker_table import as_table, tested_groups
+from countsplit._store.marker_table import TESTS, as_table, tested_groups
 from countsplit._store.results import read_result, stored_results
 
-_TOOLS = ("rank_genes_groups", "glm", "audit", "programs")
 
 
 def results(
@@ -26,10 +25,10 @@ def results(
     Parameters
     ----------
     adata
-        An object after :func:`~countsplit.tl.rank_genes_groups`, :func:`~countsplit.tl.glm` or
-        :func:`~countsplit.tl.audit`.
+        An object after :func:`~countsplit.tl.rank_genes_groups`, :func:`~countsplit.tl.glm`,
+        :func:`~countsplit.tl.audit`, :func:`~countsplit.tl.lineages` or :func:`~countsplit.tl.programs`.
     key
-        Their ``key_added``. By default the first of ``"rank_genes_groups"``, ``"glm"`` and ``"audit"``.
+        Their ``key_added``. By default the first test under its default key, in the order above.
     groups
         The groups or terms to return; all by default.
     within
@@ -70,9 +69,9 @@ def results(
     (200, 14)
     """
     if key is None:
-        available = stored_results(adata, *_TOOLS)
-        key = next((tool for tool in _TOOLS if tool in available), _TOOLS[0])
-    stored = read_result(adata, key, *_TOOLS)
+        available = stored_results(adata, *TESTS)
+        key = next((tool for tool in TESTS if tool in available), TESTS[0])
+    stored = read_result(adata, key, *TESTS)
     tested = tested_groups(stored)
     chosen = tested if groups is None else list(dict.fromkeys(as_names(groups)))
     if (tested and not chosen) or set(chosen) - set(tested):

@@ -16,11 +16,13 @@ def agreement(
     """Return a table of :func:`~countsplit.tl.agreement`.
 
     ``"clusters"`` has a row for each ``cluster``. ``"confusion"`` has the ``n_cells`` of each ``cluster``
-    and each predicted or new label, its ``match``.
+    and each predicted or new label, its ``match``. An ordering has one row, with its ``correlation``.
     """
     result = read_result(adata, key, "agreement")
     if table == "confusion":
         return _long({"cluster": result["rows"], "match": result["columns"]}, n_cells=result["confusion"])
+    if table == "clusters" and "correlation" in result:
+        return pd.DataFrame({"column": [result["params"]["groupby"]], "correlation": [result["correlation"]]})
     return _stored(result, table, ("clusters", "confusion"))
 
 
@@ -123,9 +125,12 @@ def stability(
 ) -> pd.DataFrame:
     """Return the table of :func:`~countsplit.tl.stability` by ``cluster``, by repeat or by group and gene.
 
-    ``"jaccard"`` has the index of each ``repeat`` and ``cluster``.
+    ``"jaccard"`` has the index of each ``repeat`` and ``cluster``. An ordering has no clusters, and gives its
+    repeats in place of both.
     """
     result = read_result(adata, key, "stability")
+    if table in ("clusters", "jaccard") and "clusters" not in result:
+        table = "repeats"
     if table == "jaccard":
         return _long(
             {"repeat": range(len(result["repeats"])), "cluster": result["clusters"]["cluster"]},

@@ -5,6 +5,7 @@ from countsplit.pl._audit import audit
 from countsplit.pl._cluster import cluster
 from countsplit.pl._diagnose import diagnose
 from countsplit.pl._double_dipping import double_dipping
+from countsplit.pl._lineages import lineages
 from countsplit.pl._overdispersion import overdispersion
 from countsplit.pl._programs import programs
 from countsplit.pl._pseudotime import pseudotime
@@ -21,6 +22,7 @@ __all__ = [
     "cluster",
     "diagnose",
     "double_dipping",
+    "lineages",
     "overdispersion",
     "programs",
     "pseudotime",

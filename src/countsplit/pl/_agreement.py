@@ -24,7 +24,7 @@ _COLUMNS = {
 def agreement(
     adata: AnnData, *, key: str = "agreement", title: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Plot the confusion matrix, with matching clusters on the diagonal.
+    """Plot the confusion matrix, with matching clusters, or tenths of an ordering, on the diagonal.
 
     Colour is the share of each row. Up to 15 clusters, the numbers of cells are written in.
 
@@ -64,8 +64,12 @@ def agreement(
     name_ticks(ax.yaxis, result["rows"])
     params = result["params"]
     ylabel = "Cluster in the whole counts" if result["double_dipping"] else params["groupby"]
-    default_title = f"Agreement: ARI {result['ari']:.2f}"
-    return finish(ax, title, default_title, xlabel=_COLUMNS[params["method"]], ylabel=ylabel)
+    xlabel = _COLUMNS[params["method"]]
+    if "ari" in result:
+        return finish(ax, title, f"Agreement: ARI {result['ari']:.2f}", xlabel=xlabel, ylabel=ylabel)
+    xlabel, ylabel = (f"{label.replace('Cluster', 'Time')}, in tenths" for label in (xlabel, ylabel))
+    default_title = f"Agreement: rank correlation {result['correlation']:.2f}"
+    return finish(ax, title, default_title, xlabel=xlabel, ylabel=ylabel)
 
 
 def _short(count: int) -> str:

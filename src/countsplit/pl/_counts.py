@@ -11,7 +11,7 @@ from countsplit._core.size_factors import normalize_or_flat
 from countsplit._core.split import Counts
 from countsplit._core.split.counts import NotCountsError
 from countsplit._store.holdout import is_on_all_counts, tested_counts
-from countsplit._store.inputs import layer_name, read_symbols
+from countsplit._store.inputs import gene_positions, layer_name
 from countsplit._store.results import Result
 from countsplit._store.split import read_fold
 
@@ -36,20 +36,6 @@ def shown_counts(adata: AnnData, test: Result | None) -> Counts:
             f"{layer_name(test['params'].get('counts'))} no longer holds the counts that were tested. Put "
             f"them back, or keep them in a layer and run cs.tl.{test['tool']} again with layer=."
         ) from None
-
-
-def gene_positions(adata: AnnData, genes: Sequence[str], gene_symbols: str | None = None) -> np.ndarray:
-    """Find genes by name, or else by their entry in the column `gene_symbols` of `var`."""
-    symbols = read_symbols(adata, gene_symbols, list(adata.var_names))
-    positions = [
-        np.flatnonzero((adata.var_names if gene in adata.var_names else symbols) == gene) for gene in genes
-    ]
-    for gene, found in zip(genes, positions, strict=True):
-        if not len(found):
-            raise KeyError(f"adata.var_names has no gene {gene!r}. Check its spelling.")
-        if len(found) > 1:
-            raise ValueError(f"{len(found)} genes are named {gene!r}. Run adata.var_names_make_unique().")
-    return np.array(positions, int).ravel()
 
 
 def gene_totals(rows: Rows) -> np.ndarray:

@@ -7,9 +7,9 @@ import numpy as np
 from anndata import AnnData
 
 from countsplit._docs import shared_parameters
-from countsplit._store.inputs import as_names, read_counts
+from countsplit._store.inputs import as_names, gene_positions, read_counts
 from countsplit._store.slots import read_record
-from countsplit.pl._counts import gene_positions, gene_totals, whole_means
+from countsplit.pl._counts import gene_totals, whole_means
 from countsplit.pl._style import (
     RED,
     finish,

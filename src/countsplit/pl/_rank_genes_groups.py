@@ -10,9 +10,9 @@ from anndata import AnnData
 from countsplit._core.arithmetic import membership, ratio
 from countsplit._core.checks import check_count
 from countsplit._docs import shared_parameters
-from countsplit._store.inputs import as_names, read_labels, read_symbols
+from countsplit._store.inputs import as_names, gene_positions, read_labels, read_symbols
 from countsplit._store.marker_table import FDR, markers
-from countsplit.pl._counts import counts_name, counts_of_genes, gene_positions
+from countsplit.pl._counts import counts_name, counts_of_genes
 from countsplit.pl._read import comparison_names, find_test, tested_genes, unambiguous
 from countsplit.pl._style import GREY, INK, finish, key_dots, legend, name_ticks, shorten, start
 

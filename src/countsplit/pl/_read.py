@@ -7,12 +7,12 @@ import pandas as pd
 from anndata import AnnData
 
 from countsplit import get
+from countsplit._store.marker_table import TESTS
 from countsplit._store.results import Result, read_result, stored_results
 
-_TESTS = ("rank_genes_groups", "glm", "audit", "programs")
 
 
-def find_test(adata: AnnData, key: str | None, tools: Sequence[str] = _TESTS) -> tuple[str, Result]:
+def find_test(adata: AnnData, key: str | None, tools: Sequence[str] = TESTS) -> tuple[str, Result]:
     """Return a key and its result; by default the first that these tools stored under their own name."""
     if key is None:
         available = stored_results(adata, *tools)

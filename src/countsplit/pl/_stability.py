@@ -3,11 +3,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
+from countsplit._core.validate.orderings import as_bins
 from countsplit._core.validate.stability import RECOVERED
 from countsplit._docs import shared_parameters
-from countsplit._store.results import read_result
+from countsplit._store.ordering import read_times
+from countsplit._store.results import Result, read_result
 from countsplit.pl._style import BLUE, GREY, finish, guide, key_dots, legend, name_ticks, shorten, start
 
 if TYPE_CHECKING:
@@ -20,7 +23,8 @@ def stability(
 ) -> Axes:
     """Plot how well each cluster returns when the counts are split again.
 
-    Left of the line, a cluster has dissolved. The title gives the median and range of the ARI.
+    Left of the line, a cluster has dissolved. The title gives the median and range of the ARI. For an
+    ordering, it draws how often cells keep their place, along the ordering.
 
     Parameters
     ----------
@@ -43,6 +47,8 @@ def stability(
     >>> ax = cs.pl.stability(adata)
     """
     result = read_result(adata, key, "stability")
+    if "clusters" not in result:
+        return _of_ordering(adata, result, title, ax)
     jaccard, ari = np.asarray(result["jaccard"]), result["repeats"]["ari"]
     names = list(map(shorten, result["clusters"]["cluster"]))
     rows = np.arange(len(names))
@@ -58,3 +64,16 @@ def stability(
     default_title = f"{len(ari)} new splits: ARI {ari.median():.2f} ({ari.min():.2f} to {ari.max():.2f})"
     xlabel = "Jaccard index with the closest cluster"
     return finish(ax, title, default_title, xlabel=xlabel, ylabel=result["params"]["groupby"])
+
+
+def _of_ordering(adata: AnnData, result: Result, title: str | None, ax: Axes | None) -> Axes:
+    params, found = result["params"], result["repeats"]["correlation"]
+    cells = pd.DataFrame({name: read_times(adata, params[name]) for name in ("groupby", "column")}).dropna()
+    means = cells.groupby(as_bins(cells["groupby"].to_numpy(), 20)).mean()
+
+    ax = start(ax)
+    ax.plot(means["groupby"], means["column"], ".-", color=BLUE)
+    ax.set_ylim(0, 1.03)
+    summary = f"rank correlation {found.median():.2f} ({found.min():.2f} to {found.max():.2f})"
+    ylabel = "Share of splits in which a cell keeps its place"
+    return finish(ax, title, f"{len(found)} new splits: {summary}", xlabel=params["groupby"], ylabel=ylabel)

@@ -8,9 +8,9 @@ from anndata import AnnData
 
 from countsplit._core.checks import check_count
 from countsplit._docs import shared_parameters
-from countsplit._store.inputs import as_names, read_symbols
+from countsplit._store.inputs import as_names, gene_positions, read_symbols
 from countsplit._store.marker_table import FDR
-from countsplit.pl._counts import counts_name, gene_positions
+from countsplit.pl._counts import counts_name
 from countsplit.pl._read import comparison_names, find_test, surprise, tested_genes
 from countsplit.pl._style import (
     BLUE,

@@ -6,6 +6,7 @@ from countsplit.tl._cluster import cluster
 from countsplit.tl._derive import derive
 from countsplit.tl._diagnose import diagnose
 from countsplit.tl._glm import glm
+from countsplit.tl._lineages import lineages
 from countsplit.tl._programs import programs
 from countsplit.tl._pseudotime import pseudotime
 from countsplit.tl._rank_genes_groups import rank_genes_groups
@@ -21,6 +22,7 @@ __all__ = [
     "derive",
     "diagnose",
     "glm",
+    "lineages",
     "programs",
     "pseudotime",
     "rank_genes_groups",

@@ -1,24 +1,30 @@
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from anndata import AnnData
 
 from countsplit._core.seeds import Rng, as_seed, generator
+from countsplit._core.split import Counts
 from countsplit._core.validate.agreement import (
     confusion_matrix,
     jaccard_matrix,
     matched_order,
     predict_held_out,
 )
+from countsplit._core.validate.orderings import as_bins, predict_times, rank_correlation
 from countsplit._docs import shared_parameters
 from countsplit._parallel import threads
 from countsplit._store.clustering import Clustering
-from countsplit._store.inputs import read_labels, require_two_groups
-from countsplit._store.provenance import require_train_origin
+from countsplit._store.inputs import is_ordering, read_labels, require_two_groups
+from countsplit._store.ordering import Ordering, read_times
+from countsplit._store.provenance import Entry, require_train_origin
 from countsplit._store.record import split_record
 from countsplit._store.results import cluster_table, result_slots, writing
 from countsplit._store.slots import check_key, require_writable
 from countsplit._store.split import read_fold
+
+_N_BINS = 10
 
 
 @shared_parameters
@@ -33,20 +39,20 @@ def agreement(
     rng: Rng = 0,
     n_jobs: int | None = None,
 ) -> None:
-    """Measure how well the test layer reproduces the train clusters.
+    """Measure how well the test layer reproduces the train clusters, or an ordering.
 
     Parameters
     ----------
     adata
         A split object.
     groupby
-        A column of ``obs``, as for :func:`~countsplit.tl.rank_genes_groups`.
+        A column of ``obs``, as for :func:`~countsplit.tl.rank_genes_groups`, or a pseudotime.
     method
         ``"svm"``: a linear SVM on the test layer predicts the labels of held-out cells, in five rounds.
         ``"recluster"``: the same clustering is repeated on the test layer, without any later merges.
         ``"intradataset"``: the double-dipping baseline, which looks good even on noise. The clustering is
         repeated on the whole counts, and the SVM runs on those same counts. Labels that we did not make are
-        taken as they are.
+        taken as they are. For an ordering, a regression takes the place of the SVM.
     clusterer
         Your own clusterer or function, if the labels came from one and the clustering must be repeated.
     $assume_independent
@@ -68,6 +74,9 @@ def agreement(
     ``double_dipping``, ``params``
         Whether this is the invalid baseline, and the settings.
 
+    An ordering has the rank ``correlation`` in place of ``ari`` and ``clusters``, and its ``confusion`` is
+    between tenths of the cells.
+
     Examples
     --------
     >>> import countsplit as cs
@@ -84,28 +93,66 @@ def agreement(
         raise ValueError(f"method must be 'svm', 'recluster' or 'intradataset', not {method!r}.")
     baseline = method == "intradataset"
     origin = require_train_origin(adata, groupby, assume_independent=assume_independent or baseline)
-    codes, names = read_labels(adata, groupby)
-    require_two_groups(groupby, names)
-    seed = as_seed(rng)
     repeats = method == "recluster" or (baseline and (origin is not None or clusterer is not None))
-    clustering = Clustering.recorded(adata, origin, clusterer if repeats else "leiden")
-
+    measure = _of_ordering if is_ordering(adata, groupby) else _of_clusters
     with threads(n_jobs):
-        fold, points = read_fold(adata, ["train", "test"] if baseline else "test"), None
-        if repeats:
-            again, points, *_ = clustering.repeat(adata, fold)
-            other, other_names = again.codes.astype(np.int64), list(again.categories)
-        if baseline and repeats:
-            codes, names = other, other_names
-        if method != "recluster":
-            points = clustering.embed(adata, fold) if points is None else points
-            other, other_names = np.full_like(codes, -1), names
-            other[codes >= 0] = predict_held_out(points[codes >= 0], codes[codes >= 0], generator(seed))
-    result = _compare(codes, names, other, other_names, same_names=method != "recluster")
+        fold = read_fold(adata, ["train", "test"] if baseline else "test")
+        plan = _Plan(fold, repeats, method != "recluster", generator(as_seed(rng)))
+        result, batch_key = measure(adata, groupby, origin, clusterer, plan)
     params = {"groupby": groupby, "method": method, "split": split_record(adata).id}
     result |= {"double_dipping": baseline, "params": params}
     with writing(adata) as write:
-        write(result_slots(adata, key_added, "agreement", result, [groupby, *clustering.batch_key]))
+        write(result_slots(adata, key_added, "agreement", result, [groupby, *batch_key]))
+
+
+class _Plan(NamedTuple):
+    """On this fold, repeat the fit, predict its result for held-out cells, or do one after the other."""
+
+    fold: Counts
+    repeats: bool
+    predicts: bool
+    rng: np.random.Generator
+
+
+def _of_clusters(
+    adata: AnnData, key: str, origin: Entry | None, clusterer: Any, plan: _Plan
+) -> tuple[dict[str, Any], Sequence[str]]:
+    (codes, names), points = read_labels(adata, key), None
+    require_two_groups(key, names)
+    clustering = Clustering.recorded(adata, origin, clusterer if plan.repeats else "leiden")
+    if plan.repeats:
+        again, points, *_ = clustering.repeat(adata, plan.fold)
+        other, other_names = again.codes.astype(np.int64), list(again.categories)
+    if plan.predicts:
+        codes, names = (other, other_names) if plan.repeats else (codes, names)
+        points = clustering.embed(adata, plan.fold) if points is None else points
+        other, other_names = np.full_like(codes, -1), names
+        other[codes >= 0] = predict_held_out(points[codes >= 0], codes[codes >= 0], plan.rng)
+    return _compare(codes, names, other, other_names, same_names=plan.predicts), clustering.batch_key
+
+
+def _of_ordering(
+    adata: AnnData, key: str, origin: Entry | None, function: Any, plan: _Plan
+) -> tuple[dict[str, Any], Sequence[str]]:
+    times, ordering = (
+        read_times(adata, key),
+        Ordering.recorded(adata, key, origin, function if plan.repeats else "pca"),
+    )
+    if plan.repeats:
+        other = ordering.times(adata, plan.fold)
+        other = other if ordering.is_rooted or rank_correlation(times, other) >= 0 else -other
+    if plan.predicts:
+        times = other if plan.repeats else times
+        other = predict_times(ordering.embed(adata, plan.fold), times, plan.rng)
+    both = ~np.isnan(times + other)
+    bins = [as_bins(values[both], _N_BINS) for values in (times, other)]
+    names = np.arange(1, _N_BINS + 1).astype(str).astype(object)
+    table = {
+        "confusion": confusion_matrix(bins[0], bins[1], (_N_BINS, _N_BINS)),
+        "rows": names,
+        "columns": names,
+    }
+    return {"correlation": rank_correlation(times, other), **table}, ordering.batch_key
 
 
 def _compare(

@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,16 +9,21 @@ from countsplit._core.checks import check_count, check_rate
 from countsplit._core.de.adjustment import adjust_pvalues
 from countsplit._core.seeds import Rng, as_seed
 from countsplit._core.split import Split
+from countsplit._core.validate.orderings import as_ranks, repeat_orderings
 from countsplit._core.validate.stability import RECOVERED, combine_scores, consensus, repeat_splits
 from countsplit._docs import shared_parameters
 from countsplit._parallel import threads
 from countsplit._store.clustering import Clustering
-from countsplit._store.inputs import as_names, read_clusters, read_covariates
-from countsplit._store.provenance import find_origin
+from countsplit._store.inputs import as_names, is_ordering, read_clusters, read_covariates
+from countsplit._store.ordering import Ordering, read_times
+from countsplit._store.provenance import Entry, find_origin
 from countsplit._store.record import split_record
 from countsplit._store.results import cluster_table, result_slots, writing
 from countsplit._store.slots import check_key, require_writable
 from countsplit._store.split import read_split
+
+# A cell has kept its place in an ordering if it passes no more than this share of the cells.
+_NEAR = 0.1
 
 
 @shared_parameters
@@ -35,7 +40,7 @@ def stability(
     rng: Rng = 0,
     n_jobs: int | None = None,
 ) -> None:
-    """Repeat the split, the clustering and the tests, to see what does not hang on one seed.
+    """Repeat the split, the clustering or ordering, and the tests, to see what does not hang on one seed.
 
     Each repeat has the theta and shares of the stored split and the recorded settings of `groupby`,
     refinement and the parents of subclusters included. One pair of folds exists at a time, and the stored
@@ -47,11 +52,12 @@ def stability(
         A split object.
     groupby
         A column from :func:`~countsplit.tl.cluster`, :func:`~countsplit.tl.rederive` or
-        :func:`~countsplit.tl.refine`, renamed or not.
+        :func:`~countsplit.tl.refine`, renamed or not; or an ordering, from :func:`~countsplit.tl.pseudotime`
+        or :func:`~countsplit.tl.lineages` too.
     n_repeats
         Number of new splits.
     markers
-        Whether to test each cluster against the rest in every repeat.
+        Whether to test each cluster against the rest, or a linear trend along an ordering, in every repeat.
     fdr
         The false discovery rate at which a repeat selects a marker.
     covariates
@@ -84,6 +90,10 @@ def stability(
     ``uns["stability"]["params"]``
         The settings.
 
+    For an ordering, ``repeats`` has the rank ``correlation``, and there is no table by cluster. A cell's
+    stability is the share of repeats in which its rank moves by at most a tenth of the cells, and the
+    consensus is its median rank, from 0 to 1. A repeat with a correlation up to 0.5 selects no gene.
+
     Examples
     --------
     >>> import countsplit as cs
@@ -99,22 +109,44 @@ def stability(
     check_rate("fdr", fdr)
     column, entry = (f"{groupby}_stability", "stability") if key_added is None else (key_added, key_added)
     check_key(column)
-    origin, (codes, names) = find_origin(adata, groupby), read_clusters(adata, groupby)
-    clustering = Clustering.recorded(adata, origin, clusterer)
-    columns = read_covariates(adata, as_names(covariates))
+    origin, columns = find_origin(adata, groupby), read_covariates(adata, as_names(covariates))
     if fitted := [key for key in as_names(covariates) if find_origin(adata, key)]:
         raise ValueError(
             f"{fitted} come from the train layer, which overlaps every new test fold. Drop them."
         )
+    repeat = _of_ordering if is_ordering(adata, groupby) else _of_clusters
+    with threads(n_jobs):
+        plan = _Plan(n_repeats, as_seed(rng), columns if markers else None, fdr)
+        result, by_cell, agreed, batch_key = repeat(adata, groupby, origin, clusterer, plan)
+    result["params"] = {"groupby": groupby, "column": column, "fdr": fdr, "split": split_record(adata).id}
+    with writing(adata) as write:
+        write({"obs": {column: by_cell, f"{key_added or groupby}_consensus": agreed}})
+        write(result_slots(adata, entry, "stability", result, [groupby, *as_names(covariates), *batch_key]))
+
+
+class _Plan(NamedTuple):
+    n_repeats: int
+    seed: int
+    covariates: list[pd.Series] | None  # None if no genes are tested
+    fdr: float
+
+
+class _Repeated(NamedTuple):
+    result: dict[str, Any]
+    by_cell: np.ndarray
+    consensus: Any
+    batch_key: Sequence[str]
+
+
+def _of_clusters(adata: AnnData, key: str, origin: Entry | None, clusterer: Any, plan: _Plan) -> _Repeated:
+    (codes, names), clustering = read_clusters(adata, key), Clustering.recorded(adata, origin, clusterer)
 
     def cluster(repeat: Split, seed: int) -> np.ndarray:
         return clustering.repeat(adata, repeat.train, repeat, seed).labels.codes.astype(np.int64)
 
-    with threads(n_jobs):
-        matches, tests = repeat_splits(
-            read_split(adata), codes, cluster, n_repeats, as_seed(rng), columns if markers else None
-        )
-
+    matches, tests = repeat_splits(
+        read_split(adata), codes, cluster, plan.n_repeats, plan.seed, plan.covariates
+    )
     jaccard = np.array([match.jaccard for match in matches])
     n_clusters = np.array([match.n_clusters for match in matches])
     by_cluster = {"jaccard": jaccard.mean(axis=0), "recovered": (jaccard > RECOVERED).mean(axis=0)}
@@ -122,16 +154,31 @@ def stability(
         "repeats": pd.DataFrame({"ari": [match.ari for match in matches], "n_clusters": n_clusters}),
         "clusters": cluster_table(codes, names, **by_cluster),
         "jaccard": jaccard,
-        "params": {"groupby": groupby, "column": column, "fdr": fdr, "split": split_record(adata).id},
     }
-    if markers:
-        result["markers"] = _marker_table(tests, n_clusters, names, adata.var_names, fdr)
+    if tests:
+        result["markers"] = _marker_table(tests, n_clusters, names, adata.var_names, plan.fdr)
     stayed = np.where(codes >= 0, np.mean([match.stayed for match in matches], axis=0), np.nan)
     agreed = pd.Categorical.from_codes(consensus(codes, matches), names).remove_unused_categories()
-    with writing(adata) as write:
-        write({"obs": {column: stayed, f"{key_added or groupby}_consensus": agreed}})
-        inputs = [groupby, *as_names(covariates), *clustering.batch_key]
-        write(result_slots(adata, entry, "stability", result, inputs))
+    return _Repeated(result, stayed, agreed, clustering.batch_key)
+
+
+def _of_ordering(adata: AnnData, key: str, origin: Entry | None, function: Any, plan: _Plan) -> _Repeated:
+    times, ordering = read_times(adata, key), Ordering.recorded(adata, key, origin, function)
+
+    def order(repeat: Split) -> np.ndarray:
+        return ordering.times(adata, repeat.train)
+
+    repeats = repeat_orderings(
+        read_split(adata), times, order, plan.n_repeats, plan.seed, plan.covariates, rooted=ordering.is_rooted
+    )
+    result = {"repeats": pd.DataFrame({"correlation": [repeat.correlation for repeat in repeats]})}
+    if tests := [repeat.tests for repeat in repeats if repeat.tests is not None]:
+        # The reported ordering chose one of two directions.
+        result["markers"] = _marker_table(tests, np.full(len(tests), 2), [key], adata.var_names, plan.fdr)
+    reported, ranks = as_ranks(times), np.array([repeat.ranks for repeat in repeats])
+    stayed = np.where(np.isnan(times), np.nan, np.mean(np.abs(ranks - reported) <= _NEAR, axis=0))
+    agreed = pd.DataFrame(np.vstack([reported, ranks]).T).median(axis=1).mask(np.isnan(times)).to_numpy()
+    return _Repeated(result, stayed, agreed, ordering.batch_key)
 
 
 def _marker_table(

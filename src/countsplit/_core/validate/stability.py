@@ -1,13 +1,13 @@
 """Repeating a split, matching its clusters to the reported ones, and combining their tests."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from countsplit._core.de import GroupComparison, compare_groups
+from countsplit._core.de import Estimates, GroupComparison, compare_groups
 from countsplit._core.de.adjustment import adjust_pvalues
 from countsplit._core.seeds import generator
 from countsplit._core.split import Split
@@ -16,6 +16,8 @@ from countsplit._parallel import progress
 
 # Above this overlap a cluster has at most one match; below it, Hennig (2008) calls the cluster dissolved.
 RECOVERED = 0.5
+
+T = TypeVar("T")
 
 
 class Match(NamedTuple):
@@ -38,18 +40,29 @@ def repeat_splits(
     covariates: Sequence[pd.Series] | None,
 ) -> tuple[list[Match], list[np.ndarray]]:
     """Split and `cluster` again. Return the matches and, unless `covariates` is None, their tests."""
-    whole, matches, tests = split.whole(), [], []
-    for own_seed in progress(
-        generator(seed, 5).integers(2**63, size=n_repeats).tolist(), n_repeats, "repeating"
-    ):
-        repeat = Split.draw(whole, split.shares, split.theta, own_seed)
+
+    def compare(repeat: Split, own_seed: int) -> tuple[Match, np.ndarray | None]:
         labels = cluster(repeat, own_seed)
-        matches.append(match_clusters(reported, labels))
-        if covariates is not None:
-            tests.append(_test_partners(repeat, labels, matches[-1], covariates))
-        # One pair of folds at a time.
-        del repeat
-    return matches, tests
+        match = match_clusters(reported, labels)
+        return match, None if covariates is None else _test_partners(repeat, labels, match, covariates)
+
+    matches, tests = zip(*new_splits(split, n_repeats, seed, compare), strict=True)
+    return list(matches), [test for test in tests if test is not None]
+
+
+def new_splits(split: Split, n_repeats: int, seed: int, function: Callable[[Split, int], T]) -> list[T]:
+    """Call a function on each new split and its seed. One pair of folds exists at a time."""
+    whole, seeds = split.whole(), generator(seed, 5).integers(2**63, size=n_repeats).tolist()
+    return [
+        function(Split.draw(whole, split.shares, split.theta, own), own)
+        for own in progress(seeds, n_repeats, "repeating")
+    ]
+
+
+def as_test_table(results: Sequence[Estimates]) -> np.ndarray:
+    """Return scores, log2 fold changes and adjusted p-values, each as tests by genes."""
+    scores, effects, pvalues = np.stack([(r.scores, r.effects, r.pvalues) for r in results], axis=1)
+    return np.array([scores, effects / np.log(2), adjust_pvalues(pvalues)])
 
 
 def _test_partners(
@@ -61,8 +74,7 @@ def _test_partners(
     if match.n_clusters > 1 and recovered.any():
         names, partners = list(map(str, range(match.n_clusters))), match.partners[recovered].tolist()
         results = compare_groups(split, GroupComparison("repeat", labels, names, partners, None, covariates))
-        scores, effects, pvalues = np.stack([(r.scores, r.effects, r.pvalues) for r in results], axis=1)
-        table[:, recovered] = scores, effects / np.log(2), adjust_pvalues(pvalues)
+        table[:, recovered] = as_test_table(results)
     return table
 
 

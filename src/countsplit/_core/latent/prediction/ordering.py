@@ -6,7 +6,7 @@ from scipy.special import ndtri
 
 from countsplit._core.latent.prediction.signal import Cells, is_associated, regress, signal_directions
 
-_N_COMPONENTS = 32
+N_COMPONENTS = 32
 
 
 class OrderingFit:
@@ -20,7 +20,7 @@ class OrderingFit:
         known = ~np.isnan(values[sampled])
         self._sorted, self._directions = (
             np.sort(values[~np.isnan(values)]),
-            signal_directions(cells, _N_COMPONENTS, rng),
+            signal_directions(cells, N_COMPONENTS, rng),
         )
         scores, design = cells.scores(self._directions)[known].astype(float), cells.nuisance()[known]
         # Midway between the values and their ranks, neither a long tail nor a dense start takes over the fit.

@@ -6,19 +6,16 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from countsplit._blocks import Block, Rows, load, map_blocks
+from countsplit._blocks import Rows
 from countsplit._core.arithmetic import ratio
-from countsplit._core.latent.components import variable_genes
+from countsplit._core.latent.prediction.features import Features
 from countsplit._core.latent.prediction.labels import LabelTree
-from countsplit._core.latent.prediction.ordering import OrderingFit
-from countsplit._core.latent.prediction.signal import Cells
+from countsplit._core.latent.prediction.ordering import N_COMPONENTS, OrderingFit
+from countsplit._core.latent.prediction.signal import Cells, signal_directions
 from countsplit._core.seeds import generator
 from countsplit._core.size_factors import Normalization
-from countsplit._core.subsample import sampling_chances
-from countsplit._kernels.embedding import normalised_entries, project
+from countsplit._core.subsample import sample_cells, sampling_chances
 from countsplit._parallel import thread_map
-
-_N_GENES = 2500
 
 
 class Prediction(NamedTuple):
@@ -56,48 +53,47 @@ def predict(
     chances = sampling_chances(labels)
     sampled, draws, blurs = rng.random(n_cells) < chances, rng.random(n_cells), rng.random(n_cells)
 
-    genes = variable_genes(norm, _N_GENES)
-    # A size factor from all genes would bring the held-out ones back in.
-    weights = masks * norm.weights
-    weights = np.ascontiguousarray(weights.T / np.maximum(weights @ norm.means, 1e-30), np.float32)
-    sizes = np.vstack(
-        list(map_blocks(lambda block: project(*block.arrays, weights), rows, task="size factors"))
-    )
-    sample = Block.of(load(rows, sampled, genes))
-
-    def cells_of(counts: Block, which: np.ndarray | slice, gene_set: int) -> Cells:
-        used, own = masks[gene_set, genes], sizes[which, gene_set].astype(float)
-        columns = np.where(used, np.cumsum(used) - 1, -1).astype(np.int32)
-        indptr, indices, data = normalised_entries(*counts.arrays, own, columns)
-        features = Block(0, max(used.sum(), 1), indptr, indices, np.log1p(data, out=data)).to_scipy()
-        return Cells(features, batches[which], batches.max() + 1)
+    features = Features(rows, norm, masks, batches, sampled)
 
     def fit(gene_set: int) -> tuple[LabelTree, OrderingFit | None, np.ndarray]:
-        cells, own_rng = cells_of(sample, sampled, gene_set), generator(seed, 7, gene_set + 1)
+        cells, own_rng = features.sample(gene_set), generator(seed, 7, gene_set + 1)
         tree = LabelTree(cells, labels[sampled], 1 / chances[sampled], own_rng)
         ordering = None if is_labels else OrderingFit(cells, values, sampled, own_rng)
-        return tree, ordering, np.array([tree.fitted, ordering.place(cells) if ordering else tree.fitted])
+        return (
+            tree,
+            ordering,
+            np.column_stack([tree.fitted, ordering.place(cells) if ordering else tree.fitted]),
+        )
 
-    trees, orderings, places = zip(*thread_map(fit, range(len(masks))), strict=True)
+    trees, orderings, of_sample = zip(*thread_map(fit, range(len(masks))), strict=True)
 
-    def place_all(block: Block) -> np.ndarray:
-        counts, found = Block.of(block.to_scipy()[:, genes]), []
-        for gene_set, (tree, ordering) in enumerate(zip(trees, orderings, strict=True)):
-            cells = cells_of(counts, block.rows, gene_set)
-            leaves = tree.place(cells)
-            found.append([leaves, ordering.place(cells) if ordering else leaves])
-        return np.array(found)
+    def place(cells: Cells, gene_set: int) -> np.ndarray:
+        leaves, ordering = trees[gene_set].place(cells), orderings[gene_set]
+        return np.column_stack([leaves, ordering.place(cells) if ordering else leaves])
 
-    if not sampled.all():
-        places = tuple(np.concatenate(list(map_blocks(place_all, rows, task="predicting")), axis=2))
-    predictions = []
-    for tree, ordering, (leaves, fitted) in zip(trees, orderings, places, strict=True):
+    places, predictions = of_sample if sampled.all() else features.of_all(place), []
+    for tree, ordering, (leaves, fitted) in zip(trees, orderings, map(np.transpose, places), strict=True):
         predicted = tree.finish(leaves.astype(int), draws) - 1
         if ordering:
             known, predicted = predicted >= 0, np.full(n_cells, np.nan)
             predicted[known] = ordering.finish(fitted[known], blurs[known])
         predictions.append(Prediction(predicted, tree.leaves[:, 1:]))
     return predictions
+
+
+def signal_scores(
+    rows: Rows, norm: Normalization, batches: np.ndarray, seed: int, gene_sets: Sequence[np.ndarray]
+) -> Sequence[np.ndarray]:
+    """Return, from each mask of genes, all cells by the components that stand above the noise."""
+    features = Features(
+        rows, norm, np.array(gene_sets), batches, sample_cells(len(batches), generator(seed, 7))
+    )
+
+    def fit(gene_set: int) -> np.ndarray:
+        return signal_directions(features.sample(gene_set), N_COMPONENTS, generator(seed, 7, gene_set + 1))
+
+    directions = list(thread_map(fit, range(len(gene_sets))))
+    return features.of_all(lambda cells, gene_set: cells.scores(directions[gene_set]))
 
 
 def recovery(values: np.ndarray, predictions: Sequence[Prediction]) -> Recovery:
