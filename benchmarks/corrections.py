@@ -386,7 +386,7 @@ CORRECTIONS = [
     Correction(swap(tail, "both_tails", np.logaddexp), "genes that 40 cells lack",
                case(two(40, effects=[-4] * 60, log_mean=1, theta=1), watch=markers),
                0.001, 0.5, 2, spares=True),
-    Correction(swap(variance, "side_ratio", lambda residuals, *_: np.ones(len(residuals.means))),
+    Correction(swap(variance, "shrunken_ratios", lambda residuals, parts, *_: np.ones_like(parts[0])),
                "5% of cells with theta 0.5 against 10", noisy_group, 0.001, 0.01, 2),
     Correction(skip(variance, "given_counts"), "the same", noisy_group, 0.001, 0.005, 4),
     Correction(swap(variance, "plain_genes", lambda score, *_: np.ones(len(score), bool)),

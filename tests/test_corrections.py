@@ -17,6 +17,8 @@ NOT_STAGES = {
     "leak.without_leak",
     "replicates.wider_prior",
     "variance.fit_trend",
+    "variance.side_ratios",
+    "variance.stratum_ratios",
 }
 
 

@@ -11,7 +11,7 @@ from countsplit._core.arithmetic import ratio
 from countsplit._core.de.guards import best_direction, variance
 from countsplit._core.de.newton import solve
 from countsplit._core.de.pvalues import as_deviates, log_chi2_tail
-from countsplit._core.de.residuals import Residuals, StratumSums
+from countsplit._core.de.residuals import Residuals
 
 
 def joint_deviates(
@@ -36,7 +36,7 @@ def joint_deviates(
     leverage *= completion
     between_cells = statistic - ratio((leverage * strata.residual_squared).sum(axis=0), residuals.scale)
 
-    ratios = np.array([_stratum_ratio(residuals, stratum, plain) for stratum in range(len(contrasts))])
+    ratios = variance.stratum_ratios(residuals, plain)
     covariance = (solved * (strata.weight * ratios * completion).T[:, None]) @ by_gene.transpose(0, 2, 1)
     squared = covariance @ covariance
     third, fourth, sixth = (_power_sum(residuals, power) for power in (3, 4, 6))
@@ -47,11 +47,6 @@ def joint_deviates(
     df = np.clip(ratio(8 * second**3, cumulant**2), 1e-6, 1e6)
     log_p = log_chi2_tail(df + between_cells * np.sqrt(ratio(2 * df, second)), df)
     return as_deviates(best_direction.at_least_single(log_p, best, n_columns))
-
-
-def _stratum_ratio(residuals: Residuals, stratum: int, plain: np.ndarray) -> np.ndarray:
-    sums = StratumSums(*(part[stratum : stratum + 1] for part in residuals.strata))
-    return variance.side_ratio(residuals, sums, np.ones_like(sums.weight), plain)
 
 
 def _power_sum(residuals: Residuals, power: int) -> np.ndarray:

@@ -36,7 +36,7 @@ def score_test(
     parts = (sides**2 * sums.weight).sum(axis=1)
 
     plain = variance.plain_genes(score, pooled, n_columns)
-    ratios = np.array([variance.side_ratio(residuals, sums, side, plain) for side in sides])
+    ratios = variance.side_ratios(residuals, sums, sides, plain)
     error = np.sqrt(pooled * ratio((parts * ratios).sum(axis=0), parts.sum(axis=0)))
     guarded = leak.without_leak(score, information, residuals, sums, contrasts, n_columns)
     stretch = noisy_side.larger_jumps(residuals, ratios)

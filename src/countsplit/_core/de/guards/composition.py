@@ -11,6 +11,7 @@ import numpy as np
 from countsplit._core.arithmetic import beyond
 from countsplit._core.de.likelihood import Likelihood
 from countsplit._core.size_factors import Normalization
+from countsplit._kernels.across_genes import fit_mixture
 
 # The best measured genes; the others add time but little precision.
 _N_GENES = 2000
@@ -74,18 +75,9 @@ def if_bulk(centre: float, values: np.ndarray, noise: np.ndarray) -> float:
 def _fit_mixture(
     values: np.ndarray, variances: np.ndarray, centre: float, changed_share: float
 ) -> tuple[float, float]:
-    """Fit by EM; return the centre and the log likelihood. Changed genes have their own mean and spread."""
-    means, spread = np.full((2, 1), centre), 4 / np.mean(1 / variances)
-    for _ in range(_N_STEPS):
-        total = variances + np.array([[0], [spread]])
-        shares = [[1 - changed_share], [changed_share]]
-        densities = shares * np.exp(-0.5 * (values - means) ** 2 / total) / np.sqrt(2 * np.pi * total)
-        likelihood = densities.sum(axis=0) + _STRAY_DENSITY
-        weights = densities / likelihood / total + 1e-300
-        changed_share = min(densities[1] @ (1 / likelihood) / len(values), 0.45)
-        means = (weights @ values / weights.sum(axis=1))[:, None]
-        spread = max(np.average((values - means[1]) ** 2 - variances, weights=weights[1] / total[1]), 0)
-    return float(means[0, 0]), float(np.log(likelihood).sum())
+    """Return the centre and the log likelihood. Changed genes have their own mean and spread."""
+    values, variances = np.asarray(values, float), np.asarray(variances, float)
+    return fit_mixture(values, variances, float(centre), changed_share, _STRAY_DENSITY, _N_STEPS)
 
 
 def shared_effects(effects: np.ndarray, errors: np.ndarray, ranges: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from countsplit._core.arithmetic import beyond, ratio
 from countsplit._core.de.data import MIN_TOTAL
 from countsplit._core.de.residuals import Residuals, StratumSums
+from countsplit._kernels.across_genes import weighted_trend
 
 # Thresholds, in standard errors, beyond which these are believed:
 _TREND, _SPREAD = 3.0, 4.0  # a trend across genes, and a spread around it
@@ -18,6 +19,7 @@ _LOWERING = 0.6  # a shrunken ratio below 1, which makes p-values smaller
 _INDEPENDENT_GENES = 100
 # In standard errors, which hardly one null gene in a million reaches.
 _CLEARLY_CHANGED = 5.0
+_BATCH_VALUES = 2**14
 
 
 def plain_genes(score: np.ndarray, variance: np.ndarray, n_columns: int) -> np.ndarray:
@@ -25,23 +27,31 @@ def plain_genes(score: np.ndarray, variance: np.ndarray, n_columns: int) -> np.n
     return score**2 < _CLEARLY_CHANGED**2 * n_columns * variance
 
 
-def side_ratio(residuals: Residuals, sums: StratumSums, side: np.ndarray, plain: np.ndarray) -> np.ndarray:
-    """Return the variance of these strata's part of the score, over its value for exchangeable residuals.
+def side_ratios(residuals: Residuals, sums: StratumSums, sides: np.ndarray, plain: np.ndarray) -> np.ndarray:
+    """Return the variance of each side's part of the score, over its value for exchangeable residuals.
 
-    `side` holds their contrast values and zero elsewhere. Only the `plain` genes, whose means do not clearly
-    differ, say anything about other genes.
+    `sides` holds, as sides by strata by genes, their contrast values and zero elsewhere. Only the `plain`
+    genes, whose means do not clearly differ, say anything about other genes.
     """
-    squares = side**2
-    information, residual, squared, weight_squared, fourth = (
-        np.einsum("ug,ug->g", squares, part)
-        for part in (
-            sums.weight,
-            sums.residual,
-            sums.residual_squared,
-            sums.weight_squared,
-            squares * sums.weight,
-        )
+    squares = sides**2
+    parts = [np.einsum("sug,ug->sg", squares, part) for part in sums[:4]]
+    return shrunken_ratios(
+        residuals, parts, np.einsum("sug,sug,ug->sg", squares, squares, sums.weight), plain
     )
+
+
+def stratum_ratios(residuals: Residuals, plain: np.ndarray) -> np.ndarray:
+    """Return the same with each stratum as a side."""
+    sums, step = residuals.strata, _BATCH_VALUES // len(plain) + 1
+    batches = ([part[low : low + step] for part in sums[:4]] for low in range(0, len(sums.weight), step))
+    return np.vstack([shrunken_ratios(residuals, parts, parts[0], plain) for parts in batches])
+
+
+def shrunken_ratios(
+    residuals: Residuals, parts: list[np.ndarray], fourth: np.ndarray, plain: np.ndarray
+) -> np.ndarray:
+    """Return the ratios, from each side's sums times squared contrasts and weight times fourth powers."""
+    information, weight_squared, residual, squared = parts
     inverse = ratio(np.ones(1), residuals.scale * information)
     observed = squared * inverse - 1
     excess = given_counts(observed, residuals.skew * residual * inverse)
@@ -53,9 +63,12 @@ def side_ratio(residuals: Residuals, sums: StratumSums, side: np.ndarray, plain:
     curves = np.array([added, added * residuals.dispersions])
     room = np.maximum(curves[1], 0.05) ** 2
     counted = (residuals.totals >= MIN_TOTAL) & (inverse > 0)
-    fitted = np.flatnonzero(counted & plain)
-    slopes, variance = fit_trend(curves[:, fitted], excess[fitted], noise[fitted], room[fitted])
-    trend, spread = slopes @ curves, variance * room
+    trend, spread = np.empty((2, *excess.shape))
+    for side, fitted in enumerate(map(np.flatnonzero, counted & plain)):
+        slopes, variance = fit_trend(
+            curves.take(fitted, axis=1), excess[side, fitted], noise[side, fitted], room[fitted]
+        )
+        trend[side], spread[side] = slopes @ curves, variance * room
 
     from_mean = ratio(residual, information) ** 2 * (weight_squared * inverse + curves[1])
     deviation = spare_markers(np.maximum(excess, -1) - trend, from_mean)
@@ -90,15 +103,8 @@ def fit_trend(
     if len(excess) < 3:
         return np.zeros(2), 0.0
     # A gene's noise rises with its excess, so weights that followed it closely would pull the trend down.
-    variance, floor = 0.0, 2 * np.median(noise)
-    for _ in range(2):
-        weights = 1 / (noise + floor + variance * room)
-        weighted = curves * weights
-        slopes = np.linalg.solve(weighted @ curves.T + 1e-2 * np.eye(2), weighted @ excess)
-        leverage = weights**2 * room
-        surplus = leverage @ (np.minimum((excess - slopes @ curves) ** 2, 25 / weights) - noise)
-        variance = max(surplus / (leverage @ room), 0.0)
+    *slopes, variance, trend_z, spread_z = weighted_trend(*curves, excess, noise, room, 2 * np.median(noise))
     worth = np.sqrt(min(_INDEPENDENT_GENES / len(excess), 1))
-    trend_z = worth * np.linalg.norm(slopes @ curves / np.sqrt(noise))
-    spread_z = worth * surplus / np.linalg.norm(leverage * noise)
-    return slopes * beyond(trend_z, _TREND), float(variance * beyond(spread_z, _SPREAD))
+    return np.multiply(slopes, beyond(worth * trend_z, _TREND)), float(
+        variance * beyond(worth * spread_z, _SPREAD)
+    )

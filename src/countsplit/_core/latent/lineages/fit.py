@@ -39,7 +39,9 @@ class Placement(NamedTuple):
 
     def last_cells(self) -> list[np.ndarray]:
         """Return the latest twentieth of the cells of each lineage's own branch."""
-        own = [np.flatnonzero(np.isin(self.stations, self.tree.branches[way[-1]])) for way in self.tree.lineages]
+        own = [
+            np.flatnonzero(np.isin(self.stations, self.tree.branches[way[-1]])) for way in self.tree.lineages
+        ]
         return [cells[np.argsort(-self.distances[cells])[: len(cells) // 20 + 1]] for cells in own]
 
 
