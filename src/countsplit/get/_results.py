@@ -8,7 +8,6 @@ from countsplit._store.marker_table import TESTS, as_table, tested_groups
 from countsplit._store.results import read_result, stored_results
 
 
-
 def results(
     adata: AnnData,
     *,

@@ -11,7 +11,6 @@ from countsplit._store.marker_table import TESTS
 from countsplit._store.results import Result, read_result, stored_results
 
 
-
 def find_test(adata: AnnData, key: str | None, tools: Sequence[str] = TESTS) -> tuple[str, Result]:
     """Return a key and its result; by default the first that these tools stored under their own name."""
     if key is None:
