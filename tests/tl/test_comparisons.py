@@ -57,7 +57,9 @@ def assert_finds(found, first, last):
     assert len(found - true) <= 4
 
 
-@pytest.mark.parametrize("options", [{}, ALL_COUNTS, ALL_COUNTS | {"sample_key": "donor"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"holdout": "counts"}, {}, ALL_COUNTS | {"sample_key": "donor"}], ids=str
+)
 def test_within_finds_the_response_in_its_own_type(study, options, round_trip):
     table = table_of(study, "condition", groups="stim", within="type", **options)
     assert_finds(up(table.loc["a"]), 60, 80)
@@ -77,6 +79,22 @@ def test_within_is_the_test_of_each_subset(study):
     pd.testing.assert_frame_equal(
         inside, alone, rtol=1e-3, atol=1e-6, check_categorical=False, check_index_type=False
     )
+
+
+def test_a_known_condition_is_tested_on_all_counts_whatever_x_holds(study, round_trip):
+    options = {"groups": "stim", "within": "type"}
+    expected = table_of(study, "condition", **options, **ALL_COUNTS)
+    unsplit = ad.AnnData(study.X, study.obs, study.var[[]])
+    pd.testing.assert_frame_equal(table_of(unsplit, "condition", **options), expected)
+    study.X = study.X / 7
+    pd.testing.assert_frame_equal(table_of(study, "condition", **options), expected)
+    assert "all counts" in cs.pl.rank_genes_groups(round_trip(study)).get_title()
+
+
+def test_clusters_from_train_stay_on_the_test_layer_within_conditions(study):
+    cs.tl.cluster(study, method="kmeans", n_clusters=2)
+    options = {"groupby": "train_cluster", "within": "condition"}
+    pd.testing.assert_frame_equal(table_of(study, **options), table_of(study, holdout="counts", **options))
 
 
 def test_within_says_which_levels_lack_cells_or_samples(study, round_trip):

@@ -44,15 +44,15 @@ def read_plan(
     return Plan(comparison, cast(Any, reference) if is_rule else tuple(map(names.index, others)))
 
 
-def require_testable(adata: AnnData, plan: Plan, sample_key: str | None) -> np.ndarray | None:
-    """Return each cell's sample, after checking that every comparison of the plan can be made."""
+def refuse_obstacles(adata: AnnData, plan: Plan, sample_key: str | None) -> None:
+    """Explain why a comparison of the plan cannot be made."""
     comparisons = [groups for _, groups in plan.comparisons()]
     for groups in comparisons:
         groups.require_unconfounded()
     tests = (
         (groups.labels[group], *groups.design(group)) for groups in comparisons for group in groups.tested
     )
-    return read_samples(adata, sample_key, tests, "groups=")
+    read_samples(adata, sample_key, tests, "groups=")
 
 
 def read_sizes(adata: AnnData, size_factors: Any) -> np.ndarray | None:

@@ -9,7 +9,7 @@ from countsplit._core.de.data import undivided
 from countsplit._core.split import Counts, Split
 from countsplit._store.inputs import read_counts
 from countsplit._store.provenance import came_first, find_origin, origin_split, require_train_origin
-from countsplit._store.record import split_record
+from countsplit._store.record import is_split, split_record
 from countsplit._store.results import Result
 from countsplit._store.split import read_fold, read_split
 
@@ -24,6 +24,14 @@ class HoldOut:
     layer: str | None = None
     assume_independent: bool = False
     known: tuple[str, ...] = ()  # columns that are assumed independent, if not all are
+    rejoins: bool = False  # all counts are read as the sum of the folds, whatever has become of X
+
+    @classmethod
+    def for_condition(cls, adata: AnnData, key: str, layer: str | None) -> "HoldOut":
+        """Choose for a column that is said to be known in advance: all counts, unless it comes from train."""
+        if _is_fitted(adata, key):
+            return cls("counts", layer, assume_independent=True)
+        return cls("genes", layer, assume_independent=True, rejoins=layer is None and is_split(adata))
 
     def __post_init__(self) -> None:
         if self.kind not in ("counts", "genes"):
@@ -44,7 +52,7 @@ class HoldOut:
         is_known = self.assume_independent or key in self.known
         if self.kind == "counts":
             require_train_origin(adata, key, assume_independent=is_known)
-        elif is_known and origin_split(adata, key) is not None and not came_first(adata, key):
+        elif is_known and _is_fitted(adata, key):
             raise ValueError(
                 f"adata.obs[{key!r}] was fitted on a train layer, so it is not independent of all counts. "
                 "Leave out assume_independent."
@@ -56,15 +64,25 @@ class HoldOut:
 
     def read(self, adata: AnnData) -> Split:
         """Return the split whose test fold is tested, if nothing is predicted."""
-        return read_split(adata) if self.kind == "counts" else undivided(read_counts(adata, self.layer))
+        if self.kind == "counts":
+            return read_split(adata)
+        return undivided(_all_counts(adata, self.layer, rejoins=self.rejoins))
 
     def describe(self, adata: AnnData) -> dict[str, Any]:
         """Return the settings to store. None is called "layer": scanpy would then recompute fold changes."""
         if self.kind == "genes":
             settings = {"holdout": self.kind, "counts": self.layer, "predicted": self.predicts}
-            return {"method": "countsplit_nb", **settings}
+            return {"method": "countsplit_nb", **settings} | ({"rejoined": True} if self.rejoins else {})
         record = split_record(adata)
         return {"method": f"countsplit_{record.model}", "fold": record.layers[-1], "split": record.id}
+
+
+def _is_fitted(adata: AnnData, key: str) -> bool:
+    return origin_split(adata, key) is not None and not came_first(adata, key)
+
+
+def _all_counts(adata: AnnData, layer: str | None, *, rejoins: bool) -> Counts:
+    return read_fold(adata, ["train", "test"]) if rejoins else read_counts(adata, layer)
 
 
 def is_on_all_counts(result: Result) -> bool:
@@ -75,5 +93,5 @@ def is_on_all_counts(result: Result) -> bool:
 def tested_counts(adata: AnnData, result: Result) -> Counts:
     """Return the counts on which a stored test was made."""
     if is_on_all_counts(result):
-        return read_counts(adata, result["params"].get("counts"))
+        return _all_counts(adata, result["params"].get("counts"), rejoins="rejoined" in result["params"])
     return read_fold(adata, "test")

@@ -20,7 +20,7 @@ from countsplit._store.comparisons import (
     read_plan,
     read_samples,
     read_sizes,
-    require_testable,
+    refuse_obstacles,
 )
 from countsplit._store.holdout import HoldOut, HoldOutKind
 from countsplit._store.inputs import as_names, read_clusters, read_counts
@@ -42,7 +42,7 @@ def rank_genes_groups(
     min_logfoldchange: float = 0.0,
     covariates: str | Sequence[str] = (),
     sample_key: str | None = None,
-    holdout: HoldOutKind = "counts",
+    holdout: HoldOutKind | None = None,
     layer: str | None = None,
     assume_independent: bool = False,
     size_factors: SizeFactors = True,
@@ -83,8 +83,10 @@ def rank_genes_groups(
         result holds for new samples too. Groups may share samples, as cell types do, or each have their own,
         as conditions do. It needs 3 samples, and 2 on each side of a comparison.
     $holdout
+        The default is ``"counts"``, except that `within` with `assume_independent` tests all counts.
     layer
-        With ``holdout="genes"``, where the counts are; ``X`` by default.
+        For a test on all counts, where they are. By default ``X``; or the sum of the folds, if the object is
+        split and `holdout` is left out.
     $assume_independent
     size_factors
         ``True`` estimates them from the tested counts, and ``False`` turns them off. Or give a column of
@@ -124,7 +126,11 @@ def rank_genes_groups(
     require_writable(adata)
     check_key(key_added)
     check_adjustment(adjust)
-    held_out, seed = HoldOut(holdout, layer, assume_independent), as_seed(rng)
+    if holdout is None and within is not None and assume_independent:
+        held_out = HoldOut.for_condition(adata, groupby, layer)
+    else:
+        held_out = HoldOut("counts" if holdout is None else holdout, layer, assume_independent)
+    seed = as_seed(rng)
     covariates, level_key = as_names(covariates), conserved if within is None else within
     if within is not None and conserved is not None:
         raise ValueError("within reports each level, and conserved joins them. Pass only one of the two.")
@@ -137,13 +143,15 @@ def rank_genes_groups(
     check_adjusted_for(adata, held_out, inputs[1:])
     plan = read_plan(adata, groupby, groups, reference, covariates)
     plan, extras = replace(plan, min_change=min_logfoldchange * np.log(2)), {}
+    samples, levels = read_samples(adata, sample_key, (), ""), list[str]()
     if level_key is None:
-        samples, levels = require_testable(adata, plan, sample_key), list[str]()
+        if blocked := plan.obstacles(samples):
+            refuse_obstacles(adata, plan, sample_key)
     else:
         codes, levels = read_clusters(adata, level_key)
         plan = replace(plan, levels=codes, conserved=conserved is not None)
-        samples, levels = read_samples(adata, sample_key, (), ""), [] if plan.conserved else levels
-        extras = _skipped(plan, plan.obstacles(samples), levels, level_key)
+        blocked, levels = plan.obstacles(samples), [] if plan.conserved else levels
+        extras = _skipped(plan, blocked, levels, level_key)
     sizes = read_sizes(adata, size_factors)
     params = describe_test(adata, held_out, size_factors) | {
         "groupby": groupby,
@@ -164,8 +172,8 @@ def rank_genes_groups(
             clusters["recovered"] = recovered.by_label
         else:
             split = held_out.read(adata)
-            counts, guarded = split.test, leak_guard and holdout == "counts"
-            results = plan.run(split, samples, sizes, leak_guard=guarded)
+            counts, guarded = split.test, leak_guard and held_out.kind == "counts"
+            results = plan.run(split, samples, sizes, leak_guard=guarded, blocked=blocked)
         packed = pack_plan(adata, counts, plan, results, adjust, params, levels)
     with writing(adata) as write:
         result = packed | extras | {"clusters": clusters}

@@ -1,7 +1,7 @@
 """Several comparisons of groups as one table: within levels, across levels, and against each rival."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -86,10 +86,17 @@ class Plan:
         return reasons | {self._row(*pair): "too few cells" for pair in unseen}
 
     def run(
-        self, split: Split, samples: np.ndarray | None, sizes: np.ndarray | None, *, leak_guard: bool
+        self,
+        split: Split,
+        samples: np.ndarray | None,
+        sizes: np.ndarray | None,
+        *,
+        leak_guard: bool,
+        blocked: Container[Row] | None = None,
     ) -> dict[Row, Estimates]:
-        """Test the rows that have no obstacle. A row of several comparisons gets the weakest."""
-        blocked, done = self.obstacles(samples), dict[tuple[int, int, int | None], Estimates]()
+        """Test the rows that no obstacle has `blocked`. A row of several comparisons gets the weakest."""
+        blocked = self.obstacles(samples) if blocked is None else blocked
+        done = dict[tuple[int, int, int | None], Estimates]()
         for level, groups in self.comparisons():
             wanted = [group for group in groups.tested if self._row(level, group) not in blocked]
             for group in wanted if self.reference == "each" else ():
