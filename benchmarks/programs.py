@@ -116,7 +116,7 @@ def leak(runs, only):
     def cut_down(features, sample, panels, usages):
         loadings = factorise(sample, usages.shape[1], features.seed)
         masks = panels[features.genes] != np.unique(panels)[:, None]
-        return features.usages([loadings * mask for mask in masks]), np.nan
+        return features.usages([loadings * mask for mask in masks]), np.full(len(loadings), np.nan)
 
     with mock.patch("countsplit._core.programs.panels.panel_usages", cut_down):
         calibration(runs, only, ["genes"])

@@ -69,11 +69,10 @@ def test_the_genes_of_other_programs_do_not_shift_null_genes():
     assert abs(table.loc[table["owner"] < 0, "scores"].mean()) < 0.15
 
 
-def test_the_test_layer_has_no_say():
+def test_usages_are_those_of_train_alone():
     first = small()
     cs.pp.split(first)
     cs.tl.programs(first)
-    # Train alone, as an object of its own, gives the same usages.
     alone = ad.AnnData(first.layers["train"].copy())
     cs.tl.programs(alone, n_programs=3, holdout="genes")
     np.testing.assert_allclose(alone.obs[NAMES], first.obs[NAMES])
@@ -112,6 +111,15 @@ def test_lazy_input_gives_the_same_result(fitted, holdout):
     run(lazy, holdout)
     pd.testing.assert_frame_equal(lazy.obs, fitted.obs)
     pd.testing.assert_frame_equal(cs.get.results(lazy), cs.get.results(fitted), atol=1e-6)
+
+
+def test_cells_outside_the_sample_are_projected(monkeypatch):
+    monkeypatch.setattr("countsplit._core.subsample._MAX_CELLS", 250)
+    adata = small()
+    adata.obs["age"] = np.random.default_rng(0).random(adata.n_obs)
+    run(adata, "genes", covariates="age")
+    assert correlations(adata).max(axis=0).min() > 0.85
+    assert rates([with_truth(adata)])["own top 10"] == 1
 
 
 def test_an_empty_cell_has_no_usage(holdout):
