@@ -1,4 +1,4 @@
-"""Recovery, calibration and speed of `tl.lineages`: python benchmarks/lineages.py trees|nulls|speed."""
+"""Recovery, calibration and speed of `tl.lineages`: python benchmarks/lineages.py trees|nulls|other|speed."""
 
 import argparse
 import os
@@ -106,6 +106,23 @@ def nulls(n_runs, only):
             print(f"| {name} | {holdout} | {shares[0]:.1%} | {shares[1]:.2%} | {runs} |", flush=True)
 
 
+def other_branch(n_runs):
+    """Test, along one lineage, the genes that change only along the other."""
+    pvalues = {"association": [], "end vs start": []}
+    for seed in range(n_runs):
+        adata = simulate(3000, 500, rng=seed)
+        fit(adata, "counts", ends=["mature A", "mature B"], tests=list(pvalues), **FROM_STEM)
+        table, truth = (
+            cs.get.results(adata).set_index(["group", "names"])["pvals"],
+            adata.varm["true_logfoldchanges"],
+        )
+        for kind, found in pvalues.items():
+            for lineage, other in enumerate("BA"):
+                found += list(table[f"{kind}: {lineage}"][truth.index[truth[other] != 0]])
+    for kind, found in pvalues.items():
+        print(f"| {kind} | {np.mean(np.less(found, 0.05)):.1%} | {np.mean(np.less(found, 0.001)):.2%} |")
+
+
 def speed(n_genes=60):
     """Time tradeSeq's recipe in statsmodels, one fit and Wald tests for each gene, on a sample of genes."""
     import statsmodels.api as sm
@@ -144,10 +161,13 @@ def speed(n_genes=60):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["trees", "nulls", "speed"])
+    parser.add_argument("part", choices=["trees", "nulls", "other", "speed"])
     parser.add_argument("--runs", type=int, default=20)
     parser.add_argument("--only", default="", help="a part of the names of the nulls to run")
     args = parser.parse_args()
-    {"trees": lambda: trees(args.runs), "nulls": lambda: nulls(args.runs, args.only), "speed": speed}[
-        args.part
-    ]()
+    {
+        "trees": lambda: trees(args.runs),
+        "nulls": lambda: nulls(args.runs, args.only),
+        "other": lambda: other_branch(args.runs),
+        "speed": speed,
+    }[args.part]()

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from anndata import AnnData
@@ -186,3 +187,18 @@ def test_scanpy_plots_the_result(clustered):
     axes = sc.pl.rank_genes_groups_dotplot(clustered, key="glm", n_genes=3, dendrogram=False, show=False)
     assert len(axes["mainplot_ax"].get_yticklabels()) == 3
     plt.close("all")
+
+
+def test_a_day_of_timestamps_is_tested_as_if_centred_and_scanpy_draws_it(split):
+    import scanpy as sc
+
+    split.obs["seconds"] = 1.7e9 + 1.2e5 * split.obs["true_time"]
+    for key, formula in (("raw", "~ seconds"), ("centred", "~ true_time")):
+        cs.tl.glm(split, formula, assume_independent=True, key_added=key)
+    raw, centred = (cs.get.results(split, key=key).set_index("names")["scores"] for key in ("raw", "centred"))
+    assert (raw - centred).abs().max() < 0.05
+    (ax,) = sc.pl.rank_genes_groups(split, key="raw", show=False)
+    assert ax.texts[0].get_text() == raw.index[0]
+    split.obs["date"] = pd.to_datetime(split.obs["seconds"], unit="s")
+    with pytest.raises(ValueError, match="holds dates"):
+        cs.tl.glm(split, "~ date", assume_independent=True)

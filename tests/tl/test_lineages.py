@@ -187,5 +187,35 @@ def test_myeloid_and_erythroid_genes_are_on_opposite_branches(real_data):
     ends = list(cs.get.lineages(adata)["end"][:2])
     assert sorted(ends) == ["GMP", "erythroid"]
     scores = wide(adata, "scores")["ends: 0 vs 1"] * (1 if ends[0] == "GMP" else -1)
+    assert wide(adata, "logfoldchanges").abs().max().item() < 15
     assert {"Mpo", "Elane"} <= set(scores.nlargest(15).index)
     assert {"Car1", "Klf1"} <= set(scores.nsmallest(15).index)
+
+
+def test_names_that_are_taken_are_refused(fork, unchanged):
+    with unchanged(fork), pytest.raises(ValueError, match="'true_time'] would be replaced"):
+        cs.tl.lineages(fork, key_added="true")
+
+
+def test_renamed_branches_keep_their_colours_and_a_new_split_drops_the_plane(fork):
+    before = cs.pl.lineages(fork).collections[0].get_facecolors()
+    names = {"0": "z", "1": "y", "0+1": "stem"}
+    fork.obs["lineages_branch"] = fork.obs["lineages_branch"].map(names).astype(str)
+    np.testing.assert_array_equal(cs.pl.lineages(fork).collections[0].get_facecolors(), before)
+    plt.close("all")
+    with pytest.raises(ValueError, match="'lineages_time'"):
+        cs.tl.stability(fork, "lineages_branch")
+    cs.pp.split(fork, rng=1)
+    assert "X_lineages" not in fork.obsm
+    with pytest.raises(ValueError, match=re.escape("Run cs.tl.lineages(adata) again")):
+        cs.get.lineages(fork)
+
+
+def test_discrete_types_get_a_warning(split):
+    with pytest.warns(UserWarning, match="separate types"):
+        cs.tl.lineages(split, tests=())
+
+
+def test_fold_changes_are_those_that_the_counts_can_show(fork):
+    totals = np.ravel(fork.layers["test"].sum(axis=0))
+    assert (wide(fork, "logfoldchanges").abs().max(axis=1) < np.log2(2 * totals + 1) + 6).all()

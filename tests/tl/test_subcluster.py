@@ -157,3 +157,13 @@ def test_a_functions_own_embedding_is_kept(nested):
 def test_refusals(nested, unchanged, options, message):
     with unchanged(nested), pytest.raises(ValueError, match=message):
         cs.tl.cluster(nested, **options)
+
+
+def test_subclusters_keep_the_batches_and_excluded_genes_of_their_parent(split):
+    shuffled = pd.Series(np.arange(split.n_vars) < 10, split.var_names).sort_values()
+    cs.tl.cluster(split, batch_key="batch", exclude_genes=shuffled)
+    options = {"restrict_to": ("train_cluster", ["0", "1"]), "resolution": 2}
+    cs.tl.cluster(split, key_added="plain", **options)
+    cs.tl.cluster(split, key_added="told", batch_key="batch", exclude_genes=split.var_names[:10], **options)
+    cs.tl.cluster(split, key_added="without", batch_key=[], exclude_genes=[], **options)
+    assert list(split.obs["plain"]) == list(split.obs["told"]) != list(split.obs["without"])

@@ -89,6 +89,8 @@ class Clustering:
             settings |= {"method": method, "n_clusters": None}
         elif settings.get("method") == "rederive":
             settings["method"] = Rederivation(saved["key"])
+        elif settings.get("method") == "tree":
+            raise ValueError(f"Branches cannot be repeated as clusters. Pass their time, {saved['time']!r}.")
         elif settings.get("method", "custom") == "custom":
             raise ValueError(
                 "The method behind these labels is not stored, so it cannot be repeated. Pass it as "

@@ -88,12 +88,18 @@ class Model:
                 f"Cannot read the contrast {contrast!r}. It must combine the coefficients {self.columns}."
             )
         matrix, cells = self.design
-        constant = np.linalg.lstsq(matrix[cells], np.ones(cells.sum()))[0]
+        constant = _as_intercept(matrix[cells])
         if np.abs(hypothesis @ constant).max() > 1e-6:
             raise ValueError(
                 f"The contrast {contrast!r} tests a gene's level, not a difference. Leave out the intercept."
             )
         return hypothesis
+
+
+def _as_intercept(values: np.ndarray) -> np.ndarray:
+    """Return the coefficients that come closest to a constant. Unscaled, a large column would hide it."""
+    lengths = np.linalg.norm(values, axis=0)
+    return np.linalg.lstsq(values / lengths, np.ones(len(values)))[0] / lengths
 
 
 def mentions(formula: str, key: str) -> bool:
@@ -122,6 +128,8 @@ def _evaluate(obs: pd.DataFrame, formula: str) -> Model:
         if not len(table):
             raise ValueError(f"No cell has a value in all of {needed}. Fill them in, or drop a term.")
         for key in needed:
+            if pd.api.types.is_datetime64_any_dtype(table[key]):
+                raise ValueError(f"adata.obs[{key!r}] holds dates. Make it a number of days, or a category.")
             if not pd.api.types.is_numeric_dtype(table[key]):
                 table[key] = pd.Categorical(table[key]).remove_unused_categories()
         model = parsed.get_model_matrix(table, context={}, na_action="raise", output="numpy")
@@ -148,7 +156,7 @@ def _evaluate(obs: pd.DataFrame, formula: str) -> Model:
             "timestamp does. Subtract its mean with center(...) in the formula."
         )
     require_full_rank(values, spec.column_names)
-    if np.abs(values @ np.linalg.lstsq(values, np.ones(len(values)))[0] - 1).max() > 1e-6:
+    if np.abs(values @ _as_intercept(values) - 1).max() > 1e-6:
         raise ValueError(f"{formula!r} has no intercept, which every gene needs. Remove the '0 +' or '- 1'.")
     cells, matrix = np.zeros(len(obs), bool), np.zeros((len(obs), values.shape[1]))
     cells[table.index], matrix[table.index] = True, values

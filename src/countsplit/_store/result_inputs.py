@@ -66,6 +66,13 @@ def changed_input(adata: AnnData, inputs: Inputs) -> str | None:
     return None
 
 
+def first_names(adata: AnnData, result: Mapping[str, Any], key: str) -> list[str]:
+    """Return what the labels in use in a column were called when a result read it."""
+    one = next(one for one in result["inputs"].values() if one["key"] == key)
+    before = np.asarray(one["levels"])[_copies(adata)[one["copy"]].astype(int)]
+    return list(pd.Series(before).groupby(pd.Categorical(adata.obs[key]), observed=True).first())
+
+
 def _is_same(column: pd.Series, copy: np.ndarray, levels: Any) -> bool:
     if levels is None:
         numbers = as_numbers(pd.to_numeric(np.asarray(column), errors="coerce"))

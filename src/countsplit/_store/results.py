@@ -33,6 +33,17 @@ def result_slots(adata: AnnData, key: str, tool: str, result: Result, inputs: It
     return with_inputs(adata, key, {**result, "tool": tool, "params": params}, columns)
 
 
+def require_own_names(adata: AnnData, key: str, tool: str, names: Mapping[str, Iterable[str]]) -> None:
+    """Refuse to replace these entries, by slot, which a tool names after `key`, unless it made them."""
+    if key in stored_results(adata, tool):
+        return
+    for slot, own in names.items():
+        if taken := [name for name in own if name in getattr(adata, slot)]:
+            raise ValueError(
+                f"adata.{slot}[{taken[0]!r}] would be replaced. Choose another key_added, or delete it."
+            )
+
+
 def cluster_table(codes: np.ndarray, names: Sequence[str], **columns: Any) -> pd.DataFrame:
     """Return the table by cluster, which begins alike for every tool."""
     sizes = np.bincount(codes[codes >= 0], minlength=len(names))
@@ -40,10 +51,10 @@ def cluster_table(codes: np.ndarray, names: Sequence[str], **columns: Any) -> pd
 
 
 def stored_results(adata: AnnData, *tools: str) -> dict[str, Result]:
-    """Return all results of these tools by key, stale or not."""
+    """Return all results of these tools, or else of all, by key, stale or not."""
     require_anndata(adata)
     found = {key: as_current(adata, stored) for key, stored in adata.uns.items()}
-    return {key: result for key, result in found.items() if result and result["tool"] in tools}
+    return {key: result for key, result in found.items() if result and (not tools or result["tool"] in tools)}
 
 
 def is_of_this_split(adata: AnnData, result: Result) -> bool:
@@ -85,5 +96,6 @@ def _call(key: str, result: Result) -> str:
     subjects = [
         repr(result["params"][name]) for name in ("formula", "groupby", "key") if name in result["params"]
     ]
+    subjects *= result["tool"] != "lineages"
     options = [f"key_added={key!r}"] * (key != result["tool"])
     return f"cs.tl.{result['tool']}({', '.join(['adata', *subjects[:1], *options])})"

@@ -61,8 +61,8 @@ def simulate_lineages(
     >>> list(cs.datasets.simulate_lineages(300, 200).obs["true_branch"].cat.categories)
     ['A', 'A+B', 'B']
     """
-    starts = np.array([0.0, *forks])
-    if len(forks) > 25 or not np.all((starts >= 0) & (starts <= 0.9)):
+    starts = np.append(0.0, forks)
+    if len(starts) > 26 or not np.all((starts >= 0) & (starts <= 0.9)):
         raise ValueError(f"`forks` must be at most 25 times between 0 and 0.9, not {forks!r}.")
     rng = np.random.default_rng(rng)
     adata = simulate(n_cells, n_genes, n_types=1, depth=depth, n_batches=n_batches, rng=rng)

@@ -63,7 +63,7 @@ def _find(family: str, given: dict[str, Any]) -> str:
 
 
 def _check_draws(n_draws: int, family: str) -> None:
-    if not isinstance(n_draws, int | np.integer) or n_draws < 1:
+    if isinstance(n_draws, bool) or not isinstance(n_draws, int | np.integer) or n_draws < 1:
         raise ValueError(f"n_draws must be a positive integer, not {n_draws!r}.")
     if not RECIPES[family].conjugate:
         having = ", ".join(name for name, recipe in RECIPES.items() if recipe.conjugate)

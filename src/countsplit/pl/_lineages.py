@@ -13,6 +13,7 @@ from countsplit._core.validate.orderings import as_bins
 from countsplit._docs import shared_parameters
 from countsplit._store.inputs import read_labels
 from countsplit._store.ordering import read_times
+from countsplit._store.result_inputs import first_names
 from countsplit._store.results import Result, read_result
 from countsplit.pl._counts import counts_name
 from countsplit.pl._embedding import Embedding, choose_embedding
@@ -83,11 +84,12 @@ def _draw_tree(
     adata: AnnData, result: Result, embedding: Embedding, names: list[str], title: str | None, ax: Axes | None
 ) -> Axes:
     """Join the means of cells along each branch, which works in any embedding."""
-    (codes, branches), times = (
-        read_labels(adata, result["params"]["groupby"]),
-        read_times(adata, result["params"]["time"]),
+    column = result["params"]["groupby"]
+    (codes, branches), times = read_labels(adata, column), read_times(adata, result["params"]["time"])
+    colours, shared = (
+        palette(len(names)),
+        [branch.split("+") for branch in first_names(adata, result, column)],
     )
-    colours, shared = palette(len(names)), [branch.split("+") for branch in branches]
     means = [
         pd.DataFrame(embedding.points[own])
         .groupby(as_bins(times[own], 1 + min(own.sum() // 30, _N_BINS)))

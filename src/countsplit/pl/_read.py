@@ -25,10 +25,13 @@ def tested_genes(
     """Return the table of a test, which an audit may lack."""
     table = get.results(adata, key=key, groups=groups, within=within)
     if table.empty:
-        raise ValueError(
-            f"adata.uns[{key!r}] holds no test of genes. Run cs.tl.audit with markers=True, on labels of "
-            "which at least two groups are supported; cs.get.clusters has the verdicts."
+        remedy = (
+            "Run cs.tl.audit with markers=True, on labels of which at least two groups are supported; "
+            "cs.get.clusters has the verdicts."
+            if stored_results(adata)[key]["tool"] == "audit"
+            else "It was asked for none, or found nothing to compare."
         )
+        raise ValueError(f"adata.uns[{key!r}] holds no test of genes. {remedy}")
     return table
 
 

@@ -15,7 +15,7 @@ from countsplit._store.embeddings import DEFAULT_KEY, embedding_slots, graph_slo
 from countsplit._store.inputs import as_names, read_clusters
 from countsplit._store.latent import BatchKey, batch_columns
 from countsplit._store.merged import recipe_of
-from countsplit._store.provenance import Fit, fit_slots, require_train_origin
+from countsplit._store.provenance import Fit, find_origin, fit_slots, require_train_origin
 from countsplit._store.record import content_name
 from countsplit._store.results import writing
 from countsplit._store.slots import check_key, read_record, record_slots, require_writable
@@ -31,7 +31,7 @@ def cluster(
     n_clusters: int | None = None,
     batch_key: BatchKey = None,
     restrict_to: tuple[str, str | Sequence[str]] | None = None,
-    exclude_genes: str | Sequence[str] | np.ndarray = (),
+    exclude_genes: str | Sequence[str] | np.ndarray | None = None,
     n_pcs: int = 30,
     n_top_genes: int = 2000,
     n_neighbors: int = 20,
@@ -60,7 +60,8 @@ def cluster(
     $batch_key
     restrict_to
         A column of ``obs`` and some of its labels. Their cells are clustered afresh, under names such as
-        ``"3,0"``, and all others keep their label.
+        ``"3,0"``, and all others keep their label. Unless they are given, `batch_key` and `exclude_genes` are
+        those of the column's own clustering; ``[]`` means none.
     exclude_genes
         Genes that must not shape the clusters, and are still tested: their names, a mask, or a boolean column
         of ``var``.
@@ -102,16 +103,26 @@ def cluster(
     require_writable(adata)
     check_key(key_added)
     settings = ClusterSettings(method, resolution, n_clusters, n_pcs, n_top_genes, n_neighbors, as_seed(rng))
-    clustering = Clustering(settings, batch_columns(batch_key), _excluded(adata, exclude_genes))
+    excluded = [] if exclude_genes is None else _excluded(adata, exclude_genes)
+    clustering = Clustering(settings, batch_columns(batch_key), excluded)
     if restrict_to is not None:
+        if isinstance(restrict_to, str) or len(restrict_to) != 2:
+            raise ValueError(
+                "restrict_to must be a column and its labels, as ('train_cluster', ['0']), "
+                f"not {restrict_to!r}."
+            )
+        parent = recipe_of(require_train_origin(adata, restrict_to[0], assume_independent=assume_independent))
+        clustering = Clustering(
+            settings,
+            batch_columns(parent.get("batch_key") if batch_key is None else batch_key),
+            list(parent.get("exclude_genes", ())) if exclude_genes is None else excluded,
+        )
         if umap:
             raise ValueError(
                 "Subclusters are drawn on their parent's embedding. Pass umap=True for that one."
             )
         with threads(n_jobs):
-            fits = _subcluster(
-                adata, clustering, restrict_to, key_added, assume_independent=assume_independent
-            )
+            fits = _subcluster(adata, clustering, restrict_to, key_added)
         with writing(adata) as write:
             write(fit_slots(adata, fits))
         return
@@ -139,6 +150,10 @@ def _excluded(adata: AnnData, genes: Any) -> list[str]:
     """Return the names of the genes. Published lists often have some that the data lack."""
     if isinstance(genes, str) and genes in adata.var:
         genes = adata.var[genes]
+    if isinstance(genes, pd.Series) and pd.api.types.is_bool_dtype(genes):
+        genes = genes.fillna(False).astype(bool)
+        if not genes.index.equals(adata.var_names) and genes.index.isin(adata.var_names).any():
+            genes = adata.var_names.isin(genes.index[genes])
     if pd.api.types.is_bool_dtype(np.asarray(genes)):
         if np.shape(genes) != (adata.n_vars,):
             raise ValueError(
@@ -155,15 +170,9 @@ def _excluded(adata: AnnData, genes: Any) -> list[str]:
     return list(adata.var_names[mask])
 
 
-def _subcluster(
-    adata: AnnData, clustering: Clustering, restrict_to: Any, key_added: str, *, assume_independent: bool
-) -> list[Fit]:
-    if isinstance(restrict_to, str) or len(restrict_to) != 2:
-        raise ValueError(
-            f"restrict_to must be a column and its labels, as ('train_cluster', ['0']), not {restrict_to!r}."
-        )
+def _subcluster(adata: AnnData, clustering: Clustering, restrict_to: Any, key_added: str) -> list[Fit]:
     key, chosen = restrict_to[0], list(dict.fromkeys(as_names(restrict_to[1])))
-    origin = require_train_origin(adata, key, assume_independent=assume_independent)
+    origin = find_origin(adata, key)
     codes, names = read_clusters(adata, key)
     if not chosen or set(chosen) - set(names):
         raise ValueError(

@@ -116,9 +116,9 @@ def glm(
     params = {"formula": formula, "coefficients": model.columns, "sample_key": sample_key}
     params |= describe_test(adata, held_out, size_factors)
     # scanpy's plots need both.
-    tested_keys = (key for rows in hypotheses.values() for key in sorted(model.variables(rows)))
-    factors = (key for key in tested_keys if not pd.api.types.is_numeric_dtype(adata.obs[key]))
-    params |= {"reference": "no effect", "groupby": next(factors, None)}
+    tested_keys = [key for rows in hypotheses.values() for key in sorted(model.variables(rows))]
+    factors_first = sorted(tested_keys, key=lambda key: pd.api.types.is_numeric_dtype(adata.obs[key]))
+    params |= {"reference": "no effect", "groupby": next(iter(factors_first), "")}
     with threads(n_jobs):
         if held_out.predicts:
             panels = GenePanels.deal(read_counts(adata, layer), seed)

@@ -1,3 +1,4 @@
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,9 +24,12 @@ from countsplit._store.latent import BatchKey, batch_columns, read_batches
 from countsplit._store.marker_table import pack_results
 from countsplit._store.ordering import Ordering, cell_position
 from countsplit._store.provenance import Fit, fit_slots
-from countsplit._store.results import result_slots, stored_results, writing
-from countsplit._store.slots import Slots, check_key, require_writable
+from countsplit._store.results import require_own_names, result_slots, stored_results, writing
+from countsplit._store.slots import Slots, check_key, read_record, record_slots, require_writable
 from countsplit._store.split import read_fold
+
+# Simulated trees and blood progenitors have no empty stations, and three clear types a quarter.
+_MOST_EMPTY = 0.15
 
 
 @shared_parameters
@@ -116,6 +120,13 @@ def lineages(
     check_key(key_added)
     check_adjustment(adjust)
     check_count("df", df)
+    if not (root is None or np.isscalar(root)):
+        raise ValueError(f"root must be one cell or one label, not {root!r}. Merge labels first.")
+    names = {
+        "obs": [f"{key_added}_{end}" for end in ("time", "branch", "weight_0")],
+        "obsm": [f"X_{key_added}"],
+    }
+    require_own_names(adata, key_added, "lineages", names)
     kinds, ends = list(dict.fromkeys(as_names(tests))), np.atleast_1d(np.array(ends, object)).tolist()
     if not set(kinds) <= set(TREE_TESTS):
         raise ValueError(f"tests must be among {list(TREE_TESTS)}, not {tests!r}.")
@@ -160,14 +171,26 @@ def lineages(
         elif tested:
             coefficients, estimates = de.test(held_out.read(adata), design, tested, samples)
         if coefficients is not None:
-            result = pack_results(adata, list(hypotheses), estimates, adjust, params)
             coefficients = coefficients[:, : basis.shape[1]]
+            estimates = [branches.within_counts(one, basis @ coefficients.T, stations) for one in estimates]
+            result = pack_results(adata, list(hypotheses), estimates, adjust, params)
+    if kinds and not tested:
+        warnings.warn("There is one lineage, so none were compared. Pass ends= or n_lineages=.", stacklevel=2)
+    if branches.empty_share(tree, stations) > _MOST_EMPTY:
+        warnings.warn(
+            "A lineage crosses a stretch without cells, so these may be separate types and no trajectory. "
+            "Keep the cells of one process, or compare clusters with cs.tl.rank_genes_groups.",
+            stacklevel=2,
+        )
     fits = _fits(ordering, placement, points, key_added)
     with writing(adata) as write:
         write(_plain_slots(fits) if held_out.predicts else fit_slots(adata, fits))
+        ours = set(map(str, read_record(adata).get("embeddings", ()))) - {f"X_{key_added}"}
+        ours |= set() if held_out.predicts else {f"X_{key_added}"}
+        write(record_slots(adata, embeddings=sorted(ours) or None))
         write(_left_over(adata, key_added, len(tree.lineages)))
         result |= _describe_tree(adata, placement, basis, groupby)
-        inputs = [params["time"], params["groupby"], *adjusted_for, sample_key]
+        inputs = [params["time"], params["groupby"], *adjusted_for, sample_key, groupby]
         write(result_slots(adata, key_added, "lineages", result, inputs))
         write({"varm": {f"{key_added}_coefficients": coefficients}})
 
@@ -197,9 +220,14 @@ def _fits(ordering: Ordering, placement: Placement, points: np.ndarray, key: str
     tree, recipe = placement.tree, {"method": "custom"}
     return [
         *ordering.fits(f"{key}_time", placement.times),
-        Fit(f"{key}_branch", pd.Categorical(tree.branch_of(placement.stations)), "labels", recipe),
+        Fit(
+            f"{key}_branch",
+            pd.Categorical(tree.branch_of(placement.stations)),
+            "labels",
+            {"method": "tree", "time": f"{key}_time"},
+        ),
         *(Fit(f"{key}_weight_{n}", own, "ordering", recipe) for n, own in enumerate(placement.weights.T)),
-        Fit(f"X_{key}", (points @ tree.plane()).astype(np.float32), "matrix", recipe),
+        Fit(f"X_{key}", (points @ tree.plane()).astype(np.float32), "matrix", {"embedding": key}),
     ]
 
 

@@ -6,9 +6,12 @@ from typing import Literal, get_args
 
 import numpy as np
 import pandas as pd
+from scipy.special import logsumexp
 
+from countsplit._core.de.data import Estimates
 from countsplit._core.de.design import Design, model_columns, require_full_rank
 from countsplit._core.de.gene_holdout import N_PANELS, GenePanels
+from countsplit._core.de.unbounded import occupied_range
 from countsplit._core.latent.lineages import Tree, place_by_regression
 from countsplit._core.latent.prediction import signal_scores
 from countsplit._core.seeds import generator
@@ -36,6 +39,24 @@ def supported_splines(tree: Tree, stations: np.ndarray, df: int) -> np.ndarray:
 def _is_determined(basis: np.ndarray, stations: np.ndarray) -> bool:
     n_cells = np.bincount(stations, minlength=len(basis))
     return np.linalg.eigvalsh(basis.T * n_cells @ basis)[0] >= _FEWEST_CELLS
+
+
+def empty_share(tree: Tree, stations: np.ndarray) -> float:
+    """Return the largest share of a lineage's stations that have hardly any cells."""
+    n_cells = np.bincount(stations, minlength=len(tree.places))
+    return max(np.mean(n_cells[path] < n_cells[path].mean() / 20) for path in tree.paths)
+
+
+def within_counts(result: Estimates, curves: np.ndarray, stations: np.ndarray) -> Estimates:
+    """Cut effects down to the range that the counts can show. `curves` are log means, as stations by genes.
+
+    Where a gene has no counts, its curve runs off, and a contrast of several points with it.
+    """
+    used, n_cells = np.unique(stations, return_counts=True)
+    curves = np.nan_to_num(curves[used])
+    log_expected = curves + np.log(n_cells)[:, None]
+    bound = occupied_range(curves, log_expected, np.exp(logsumexp(log_expected, axis=0).clip(max=50)))
+    return result._replace(effects=np.clip(result.effects, -bound, bound))
 
 
 def tree_design(basis: np.ndarray, stations: np.ndarray, covariates: Sequence[pd.Series]) -> Design:
