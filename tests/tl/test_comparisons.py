@@ -1,6 +1,7 @@
 """Marker tests within and across levels, against several references, and beyond a threshold."""
 
 import anndata as ad
+import conditions
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -95,6 +96,15 @@ def test_clusters_from_train_stay_on_the_test_layer_within_conditions(study):
     cs.tl.cluster(study, method="kmeans", n_clusters=2)
     options = {"groupby": "train_cluster", "within": "condition"}
     pd.testing.assert_frame_equal(table_of(study, **options), table_of(study, holdout="counts", **options))
+
+
+def test_the_benchmark_prints_its_rates(capsys):
+    conditions.main(["within", "claims", "--runs", "1", "--only", "no response", "alike | all counts"])
+    rows = [
+        line.split(" | ") for line in capsys.readouterr().out.splitlines() if line[:4] in ("| no", "| tw")
+    ]
+    assert len(rows) == 8
+    assert 3 < np.mean([float(row[-3]) for row in rows]) < 6
 
 
 def test_within_says_which_levels_lack_cells_or_samples(study, round_trip):

@@ -2,10 +2,12 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
+from conditions import ours, outcome, study
 from donors import donor_data
 from scipy import sparse, stats
 
 import countsplit as cs
+from countsplit._core.de.pseudobulk import plan_samples, scatter
 from countsplit._core.de.pseudobulk.model import Model
 from countsplit._core.de.pseudobulk.moderation import log_posterior
 from countsplit._core.de.pseudobulk.pooling import Units
@@ -87,6 +89,40 @@ def test_two_donors_against_eight(noise):
     table = two_against_rest(donor_means(rng, 30_000, noise + [1] * 8), rng)
     assert_calibrated(table, np.zeros(len(table)))
     assert (table["pvals"] < 1e-4).sum() <= stats.poisson.ppf(0.95, 1e-4 * len(table))
+
+
+def test_two_donors_that_have_both_conditions():
+    adata = study(np.random.default_rng(0), 2, True, 0.3, n_genes=4000)
+    table, truth = ours(adata)[0], adata.var["effect"]
+    counted = np.ravel(adata.X.sum(axis=0)) >= 20
+    assert_calibrated(table[counted], truth[counted])
+    assert (table["pvals_adj"][truth != 0] < 0.05).mean() > 0.5
+
+
+def test_two_pairs_do_not_displace_further_donors():
+    donor, first = np.array([0, 0, 1, 1, 2, 3]), np.array([1, 0, 1, 0, 0, 0])
+    design = np.column_stack([np.ones(6), first])
+    for n_cells, paired in ((4, True), (6, False)):
+        assert plan_samples(design, np.arange(6) < n_cells, donor, np.eye(2)[1:]).paired == paired
+
+
+def test_donors_that_differ_twofold(monkeypatch):
+    def pvalues():
+        rng = np.random.default_rng(0)
+        return two_against_rest(donor_means(rng, 10_000, [3] * 4), rng)["pvals"]
+
+    assert 0.03 < (pvalues() < 0.05).mean() < 0.06
+    on_log_scale = scatter._on_log_scale
+    monkeypatch.setattr(scatter, "_on_log_scale", lambda *given: on_log_scale(*given[:3], 0))
+    assert (pvalues() < 0.05).mean() > 0.06
+
+
+def test_the_likelihood_ratio_at_larger_taus_finds_more_in_two_against_two(monkeypatch):
+    adata = study(np.random.default_rng(0), 2, False, 0.3, n_genes=4000)
+    true, false, _ = outcome(ours(adata)[0], adata.var["effect"])
+    assert false < 0.05
+    monkeypatch.setattr("countsplit._core.de.pseudobulk.model._FAR", 1.001)
+    assert true > 1.05 * outcome(ours(adata)[0], adata.var["effect"])[0]
 
 
 def test_the_larger_side_tells_how_much_a_gene_varies():
@@ -325,15 +361,20 @@ def test_a_leak_between_folds_is_still_guarded():
 
 
 @pytest.mark.parametrize(
-    ("n_donors", "groupby"), [(1, "cell_type"), (2, "cell_type"), (3, "condition"), (5, "batch")]
+    ("n_donors", "groupby"), [(1, "cell_type"), (2, "condition"), (3, "condition"), (5, "batch")]
 )
 def test_too_few_donors(n_donors, groupby):
     adata = donors(n_donors, n_genes=50)
-    with pytest.raises(ValueError, match="at least 3 samples"):
+    with pytest.raises(ValueError, match="2 or more samples on each side"):
         cs.tl.rank_genes_groups(adata, groupby, **BY_DONOR)
-    with pytest.raises(ValueError, match="at least 3 samples"):
+    with pytest.raises(ValueError, match="2 or more samples on each side"):
         cs.tl.glm(adata, f"~ {groupby}", terms=groupby, **BY_DONOR)
     assert not {"rank_genes_groups", "glm"} & set(adata.uns)
+
+
+def test_two_donors_are_too_few_for_a_spline():
+    with pytest.raises(ValueError, match="several columns needs 3"):
+        cs.tl.glm(donors(2, n_genes=50), "~ bs(true_time, df=3)", **BY_DONOR)
 
 
 def test_errors_name_the_group_or_column():

@@ -96,7 +96,8 @@ def read_samples(
         )
         raise ValueError(
             f"Too few of the {len(names)} sample(s) in adata.obs[{sample_key!r}] replicate {lacking}. A "
-            "comparison needs at least 3 samples, with 2 or more on each side after any covariates. "
+            "comparison needs 2 or more samples on each side after any covariates; one may be on both. "
+            "A term of several columns needs 3. "
             f"{remedy}, or leave out sample_key for a result that holds for these samples only."
         )
     return samples

@@ -81,9 +81,10 @@ def rank_genes_groups(
     sample_key
         A column of ``obs`` with each cell's donor or sample. Samples are then the replicates, so that a
         result holds for new samples too. Groups may share samples, as cell types do, or each have their own,
-        as conditions do. It needs 3 samples, and 2 on each side of a comparison.
+        as conditions do. A comparison needs 2 samples on each side, which may be the same 2.
     $holdout
-        The default is ``"counts"``, except that `within` with `assume_independent` tests all counts.
+        The default is ``"counts"``, except that `within` with `assume_independent` tests all counts
+        (:doc:`/conditions`).
     layer
         For a test on all counts, where they are. By default ``X``; or the sum of the folds, if the object is
         split and `holdout` is left out.

@@ -7,6 +7,8 @@ import numpy as np
 from countsplit._core.arithmetic import group_sums
 
 MIN_SAMPLES = 3
+# Only for a single tested column is so small a design known to be calibrated.
+_MIN_PAIRS = 2
 # Pairing discards what lies between samples, so it must keep this share of a hypothesis's information.
 _PAIRED_SHARE = 0.2
 _TOLERANCE = 1e-9
@@ -42,13 +44,16 @@ def plan_samples(
 
     between, free_within = _span(_remainder(tested, free), 0), _span(within(free), _TOLERANCE)
     kept = _span(_remainder(within(between), free_within), _PAIRED_SHARE)
-    if kept.shape == tested.shape and _replicated(free_within, kept, samples):
-        columns, paired = np.hstack([free_within * np.sqrt(len(samples)), within(tested)]), True
-    elif _replicated(free, between, samples):
-        columns, paired = np.hstack([free * np.sqrt(len(samples)), tested]), False
+    n_pairs = _n_replicates(free_within, kept, samples) if kept.shape == tested.shape else 0
+    # Two pairs leave one degree of freedom, so further samples that have one side only are worth more.
+    by_samples = n_pairs < MIN_SAMPLES and _n_replicates(free, between, samples) >= MIN_SAMPLES
+    if by_samples:
+        columns = np.hstack([free * np.sqrt(len(samples)), tested])
+    elif n_pairs >= (_MIN_PAIRS if len(hypothesis) == 1 else MIN_SAMPLES):
+        columns = np.hstack([free_within * np.sqrt(len(samples)), within(tested)])
     else:
         raise TooFewSamplesError
-    return SampleDesign(cells, samples, columns, len(hypothesis), paired)
+    return SampleDesign(cells, samples, columns, len(hypothesis), paired=not by_samples)
 
 
 def _span(columns: np.ndarray, threshold: float) -> np.ndarray:
@@ -61,12 +66,12 @@ def _remainder(columns: np.ndarray, basis: np.ndarray) -> np.ndarray:
     return columns - basis @ (basis.T @ columns)
 
 
-def _replicated(free: np.ndarray, tested: np.ndarray, samples: np.ndarray) -> bool:
-    """Tell whether enough samples bear on the tested columns, and any one of them could be left out."""
+def _n_replicates(free: np.ndarray, tested: np.ndarray, samples: np.ndarray) -> int:
+    """Count the samples that bear on the tested columns; none if any one of them could not be left out."""
     basis, n_informative = np.hstack([free, tested]), 0
     for rows in np.split(basis[np.argsort(samples)], np.cumsum(np.bincount(samples))[:-1]):
         leverages, directions = np.linalg.eigh(rows.T @ rows)
         if np.any(directions[free.shape[1] :, leverages > 1 - _TOLERANCE] ** 2 > _TOLERANCE):
-            return False
+            return 0
         n_informative += np.square(rows[:, free.shape[1] :]).sum() > _TOLERANCE
-    return n_informative >= MIN_SAMPLES
+    return n_informative

@@ -29,6 +29,8 @@ _N_STEPS, _N_PILOT_GENES = 3, 300
 _MAX_STEP = 4.0
 # Scales are believed once their variance is this many times that of their errors.
 _UNEQUAL = 2.0
+# Small p-values rest on taus well above a gene's typical one, so the likelihood ratio is also taken there.
+_FAR = 10.0
 
 
 class Alternative(NamedTuple):
@@ -64,9 +66,9 @@ class Model:
             self._set_scales(*(values for values, _ in estimates))
         self._set_scales(*(if_real(*estimate) for estimate in estimates))
         # The normal approximation holds only near the fit, so the final one is at each gene's typical tau.
-        self._learn_taus(
-            self.genes, *self._by_batch(lambda genes: profile(self._fit(genes)[1])[:1], self.genes)
-        )
+        self.taus[np.setdiff1d(self.genes, pilot)] = np.median(self.taus[pilot])
+        (log_likelihood,) = self._by_batch(lambda genes: profile(self._fit(genes)[1])[:1], self.genes)
+        self._learn_taus(self.genes, log_likelihood)
 
     def alternative(self) -> Alternative:
         """Fit every gene with the tested coefficients free."""
@@ -74,7 +76,8 @@ class Model:
         def fit(genes: np.ndarray) -> tuple:
             found, scatter = self._fit(genes)
             fits, tested, roots = profile(scatter), slice(-self.n_tested, None), scatter.roots[:, None]
-            effects = found.coefficients[:, None, tested] + fits.steps[..., tested] @ scatter.roots.mT
+            steps = fits.steps + scatter.drift[:, None]
+            effects = found.coefficients[:, None, tested] + steps[..., tested] @ scatter.roots.mT
             variances = (roots @ fits.covariances[..., tested, tested] * roots).sum(axis=3)
             return *found, fits.log_likelihood, effects, variances
 
@@ -89,21 +92,30 @@ class Model:
         """
         free, tested = np.split(self.units.columns, [-self.n_tested], axis=2)
 
-        def compare(genes: np.ndarray) -> tuple:
-            units, dispersions, scatter_at = self._prepare(genes)
-            fit = Fit(*(part[genes] for part in alternative.fit))
+        def against_null(genes: np.ndarray, factor: float) -> tuple[Scatter, np.ndarray, np.ndarray]:
+            """Return the scatter, Wald's statistic and each sample's evidence, at `factor` times tau."""
+            units, dispersions, scatter_at = self._prepare(genes, factor)
+            known = Fit(*(part[genes] for part in alternative.fit))
+            fit = known if factor == 1 else fit_units(units, dispersions)
             null = fit_units(units._replace(columns=free), dispersions, tested @ null_effects)
-            by_sample = 2 * (fit.log_likelihood - null.log_likelihood)
-            evidence = by_sample.sum(axis=1).clip(0)
             # Fitted near zero, a side would have no weight, and the clearest markers no Wald statistic.
             scatter = scatter_at(np.maximum(fit.means, null.means))
-            whitening = np.linalg.inv(scatter.roots).mT
-            at_fit = (fit.coefficients[:, None, -self.n_tested :] - null_effects) @ whitening
-            effects = (alternative.effects[genes] - null_effects) @ whitening
+            at_fit = (fit.coefficients[:, None, -self.n_tested :] - null_effects) @ np.linalg.inv(
+                scatter.roots
+            ).mT
+            return scatter, np.square(at_fit).sum(axis=(1, 2)), 2 * (fit.log_likelihood - null.log_likelihood)
+
+        def compare(genes: np.ndarray) -> tuple:
+            scatter, at_fit, by_sample = against_null(genes, 1)
+            _, at_far, by_sample_far = against_null(genes, _FAR)
+            evidence = by_sample.sum(axis=1).clip(0)
+            effects = (alternative.effects[genes] - null_effects) @ np.linalg.inv(scatter.roots).mT
             covariances = profile(scatter).covariances[..., -self.n_tested :, -self.n_tested :]
             wald = (effects * np.linalg.solve(covariances, effects[..., None])[..., 0]).sum(axis=2)
-            wald = replicates.at_most_likelihood_ratio(wald, np.square(at_fit).sum(axis=(1, 2)), evidence)
-            return wald, ratio(evidence - by_sample.max(axis=1), evidence).clip(0, 1)
+            near = replicates.at_most_likelihood_ratio(wald, at_fit, evidence)
+            far = replicates.at_most_likelihood_ratio(wald, at_far, by_sample_far.sum(axis=1).clip(0))
+            way = np.interp(np.log(TAUS / self.taus[genes, None]), (0, np.log(_FAR)), (0, 1))
+            return near + way * (far - near), ratio(evidence - by_sample.max(axis=1), evidence).clip(0, 1)
 
         return self._by_batch(compare, self.genes)
 
@@ -133,10 +145,12 @@ class Model:
         scales = np.exp(by_sample[:, None] + by_direction)
         self.scales = scales / scales.mean()
 
-    def _prepare(self, genes: np.ndarray) -> tuple[Units, np.ndarray, Callable[[np.ndarray], Scatter]]:
+    def _prepare(
+        self, genes: np.ndarray, factor: float = 1.0
+    ) -> tuple[Units, np.ndarray, Callable[[np.ndarray], Scatter]]:
         """Return these genes' pseudobulks and dispersions, and their scatter as a function of the means."""
         units = self.units._replace(counts=self.units.counts[genes])
-        between = self.taus[genes, None, None] * self.scales.mean(axis=1, keepdims=True)
+        between = factor * self.taus[genes, None, None] * self.scales.mean(axis=1, keepdims=True)
         dispersions = between + self.cell_dispersions[genes, None, None] * units.concentrations
         shared = {"contrasts": self.contrasts, "scales": self.scales}
         return units, dispersions, partial(project, units, dispersions=dispersions, between=between, **shared)

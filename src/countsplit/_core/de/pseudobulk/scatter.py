@@ -28,6 +28,7 @@ class Scatter(NamedTuple):
     sampling: np.ndarray  # the variance that more cells would remove
     per_tau: np.ndarray  # the variance that one unit of tau adds
     roots: np.ndarray  # for each gene, the map from whitened tested coefficients to the design's
+    drift: np.ndarray  # for each gene, the step of the whitened coefficients that undoes chance skew
 
 
 class Profile(NamedTuple):
@@ -62,7 +63,8 @@ def project(
     """
     n_tested, weights = contrasts.shape[2], means / (1 + dispersions * means)
     basis, roots = whitened(units, weights)
-    residuals = _deviance_residuals(units.counts, means, dispersions)
+    residuals, drift = _on_log_scale(units.counts, means, dispersions, between * weights)
+    drift = np.einsum("gdsp,gds->gp", basis, drift)
     residuals -= np.einsum("gdsp,gp->gds", basis, np.einsum("gdsp,gds->gp", basis, residuals))
 
     # The orthonormal columns nearest to each sample's part, so that all samples speak of the same directions.
@@ -77,7 +79,7 @@ def project(
     projected = np.einsum("gdst,gds->gdt", frames, residuals)
     parts = (projected, frames.mT @ basis, df, 1 - between * per_tau, per_tau * scales)
     flat = [part.reshape(len(part), -1, *part.shape[3:]) for part in parts]
-    return Scatter._make([*flat, roots[:, -n_tested:, -n_tested:]])
+    return Scatter._make([*flat, roots[:, -n_tested:, -n_tested:], drift])
 
 
 def _deviance_residuals(counts: np.ndarray, means: np.ndarray, dispersions: np.ndarray) -> np.ndarray:
@@ -85,6 +87,25 @@ def _deviance_residuals(counts: np.ndarray, means: np.ndarray, dispersions: np.n
     half = xlogy(counts, ratio(counts, means))
     half -= (counts + 1 / dispersions) * (np.log1p(dispersions * counts) - np.log1p(dispersions * means))
     return np.copysign(np.sqrt(2 * half.clip(0)), counts - means)
+
+
+def _on_log_scale(
+    counts: np.ndarray, means: np.ndarray, dispersions: np.ndarray, share: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return residuals, and the drift of each from what the fit saw and the NB law expects.
+
+    Samples differ by factors. So as the `share` of a count's variance that lies between them grows, deviance
+    residuals turn into those of the NB law's stabilising transform, which tends to the log. A fit sees
+    Pearson's, by which one high sample moves it further than tau allows for. The drift takes that back,
+    except for the quarter of the law's skewness by which the two are expected to differ.
+    """
+    deviance = _deviance_residuals(counts, means, dispersions)
+    deviations = np.sqrt(means * (1 + dispersions * means))
+    stable = np.arcsinh(np.sqrt(dispersions * counts)) - np.arcsinh(np.sqrt(dispersions * means))
+    stable *= 2 / np.sqrt(dispersions)
+    pearson, skewness = ratio(counts - means, deviations), ratio(1 + 2 * dispersions * means, deviations)
+    # The transform overrates a zero among small counts, so residuals turn to it later than the drift does.
+    return deviance + share**2 * (stable - deviance), share * (stable - pearson + skewness / 4)
 
 
 def principal_directions(residuals: np.ndarray) -> np.ndarray:
@@ -95,7 +116,7 @@ def principal_directions(residuals: np.ndarray) -> np.ndarray:
 
 def profile(scatter: Scatter) -> Profile:
     """Refit at every tau."""
-    residuals, design, df, sampling, per_tau, _ = scatter
+    residuals, design, df, sampling, per_tau, *_ = scatter
     n_genes, _, n_columns = design.shape
     variances = sampling[:, None] + TAUS[:, None] * per_tau[:, None]
     change = 1 / variances - 1
