@@ -455,7 +455,7 @@ CORRECTIONS = [
                0.001, 0.0032, 8, before_test=True, label="theta's shrinkage"),
     Correction(skip(replicates, "at_most_likelihood_ratio"), "2 donors against 8",
                case(partial(in_donors, n_donors=10, n_genes=1000, spread=-0.5), by_donor, model="poisson"),
-               0.05, 0.07, 3, design="donors"),
+               0.01, 0.01, 3, design="donors"),
     Correction(skip(replicates, "limit_one_sample"), "genes that are on in one donor",
                case(in_one_donor, by_donor, genes(slice(10))), 0.01, 0.2, 2, design="donors"),
     Correction(skip(replicates, "at_most_cells"), "noise in 20 donors split as Poisson, halved",

@@ -239,3 +239,19 @@ def test_interferon_genes_respond_in_every_type_and_mark_none(real_data):
     found = markers.loc["CD14+ Monocytes"].query("pvals_adj < 0.05 and scores > 0").index
     assert {"S100A8", "CD14"} <= set(found)
     assert not {"ISG15", "RSAD2"} & set(found)
+
+
+def test_a_tiny_group_hides_no_markers_and_vetoes_the_genes_in_which_it_is_higher():
+    kind = np.repeat(list("abct"), [200, 200, 200, 8])
+    own, shared, taken = (np.arange(300) // 20 == block for block in range(3))
+    effects = 2.0 * (np.outer(kind == "a", own | shared | taken) + np.outer(kind == "b", shared))
+    effects += 3.5 * np.outer(kind == "t", taken)
+    adata = noise(np.random.default_rng(0), len(kind), 300, log_mean=-1.5, theta=5, effects=effects)
+    adata.obs["kind"] = kind
+    with pytest.warns(UserWarning, match=r"\['t'\] are too small"):
+        cs.tl.rank_genes_groups(adata, "kind", reference="each", holdout="genes", assume_independent=True)
+    found = adata.var_names.isin(
+        cs.get.results(adata, groups="a", pval_cutoff=0.05).query("scores > 0")["names"]
+    )
+    assert found[own].mean() > 0.8
+    assert found[~own].sum() <= 1

@@ -7,7 +7,7 @@ from anndata import AnnData
 
 from countsplit._core.checks import check_count
 from countsplit._core.de.adjustment import Adjustment, check_adjustment
-from countsplit._core.de.design import model_columns, require_full_rank
+from countsplit._core.de.design import adjusting_columns, require_full_rank
 from countsplit._core.de.gene_holdout import N_PANELS
 from countsplit._core.de.pseudobulk.design import MIN_SAMPLES
 from countsplit._core.programs.factors import Features, factorise
@@ -29,7 +29,7 @@ from countsplit._store.inputs import as_names, read_counts, read_covariates, rea
 from countsplit._store.latent import BatchKey, batch_columns, read_batches
 from countsplit._store.marker_table import pack_results
 from countsplit._store.provenance import Fit, fit_slots
-from countsplit._store.results import result_slots, stored_results, writing
+from countsplit._store.results import require_own_names, result_slots, stored_results, writing
 from countsplit._store.slots import check_key, require_writable
 from countsplit._store.split import read_split
 from countsplit._store.theta import current_theta
@@ -115,6 +115,12 @@ def programs(
     check_count("n_top_genes", n_top_genes, least=_FEWEST_GENES)
     if n_programs is not None:
         check_count("n_programs", n_programs, least=2)
+    require_own_names(
+        adata,
+        key_added,
+        "programs",
+        {"obs": [f"{key_added}_{place}" for place in range(max(max_programs, n_programs or 0))]},
+    )
     held_out, seed = HoldOut(holdout, layer), as_seed(rng)
     adjusted_for = [*batch_columns(batch_key), *as_names(covariates)]
     params = {"sample_key": sample_key, "reference": "other programs", **describe_test(adata, held_out, True)}
@@ -178,10 +184,6 @@ def programs(
 
 def _nuisance(adata: AnnData, keys: Sequence[str]) -> np.ndarray:
     """Return the covariates' columns, without an intercept or a factor's first level."""
-    tables = [pd.DataFrame({"Intercept": np.ones(adata.n_obs)})]
-    for covariate in read_covariates(adata, keys):
-        table = model_columns(covariate).reset_index(drop=True)
-        tables.append(table if pd.api.types.is_numeric_dtype(covariate) else table.iloc[:, 1:])
-    matrix = pd.concat(tables, axis=1)
-    require_full_rank(matrix.to_numpy(float), list(matrix))
-    return matrix.to_numpy(float)[:, 1:]
+    table = adjusting_columns(read_covariates(adata, keys), adata.n_obs)
+    require_full_rank(table.assign(Intercept=1).to_numpy(float), [*table, "Intercept"])
+    return table.to_numpy(float)

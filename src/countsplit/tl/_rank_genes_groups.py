@@ -69,7 +69,8 @@ def rank_genes_groups(
         The groups to test.
     reference
         What to compare them with: all other cells, one group, or several groups together. ``"each"`` asks for
-        genes that are higher, or lower, than in every other group, and reports the closest call.
+        genes that are higher, or lower, than in every other group, and reports the closest call. A group of
+        under 50 cells and a tenth of the largest need only be seen to differ in the same direction.
     within
         A column of ``obs``, such as the clusters. Groups, such as conditions, are compared in each level.
     conserved
@@ -153,6 +154,12 @@ def rank_genes_groups(
         plan = replace(plan, levels=codes, conserved=conserved is not None)
         blocked, levels = plan.obstacles(samples), [] if plan.conserved else levels
         extras = _skipped(plan, blocked, levels, level_key)
+    if minor := sorted({plan.groups.labels[rival or 0] for _, rival in plan.minor_rivals()}):
+        warnings.warn(
+            f"The groups {minor} are too small to show that they lack a gene. Markers of the others "
+            "differ from them in the same direction, but not always significantly.",
+            stacklevel=2,
+        )
     sizes = read_sizes(adata, size_factors)
     params = describe_test(adata, held_out, size_factors) | {
         "groupby": groupby,

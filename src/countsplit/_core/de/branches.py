@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from countsplit._core.de.data import Estimates
-from countsplit._core.de.design import Design, model_columns, require_full_rank
+from countsplit._core.de.design import Design, adjusting_columns, require_full_rank
 from countsplit._core.de.gene_holdout import N_PANELS, GenePanels
 from countsplit._core.de.unbounded import occupied_range
 from countsplit._core.latent.lineages import Tree, place_by_regression
@@ -61,11 +61,9 @@ def within_counts(result: Estimates, curves: np.ndarray, stations: np.ndarray) -
 
 def tree_design(basis: np.ndarray, stations: np.ndarray, covariates: Sequence[pd.Series]) -> Design:
     """Return the splines, and then centred covariates, so that the curves are those of the average cell."""
-    tables = [model_columns(c).iloc[:, 0 if pd.api.types.is_numeric_dtype(c) else 1 :] for c in covariates]
-    matrix = np.column_stack([basis[stations], *(table - table.mean() for table in tables)])
-    require_full_rank(
-        matrix[stations >= 0], ["the curves"] * basis.shape[1] + [name for t in tables for name in t]
-    )
+    table = adjusting_columns(covariates, len(stations))
+    matrix = np.column_stack([basis[stations], table.to_numpy(float)])
+    require_full_rank(matrix[stations >= 0], ["the curves"] * basis.shape[1] + list(table))
     return Design(matrix, stations >= 0)
 
 

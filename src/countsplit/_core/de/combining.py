@@ -29,8 +29,8 @@ def mirrored(result: Estimates) -> Estimates:
     return result._replace(effects=-result.effects, scores=-result.scores, skew=-result.skew)
 
 
-def weakest(results: Sequence[Estimates], threshold: float) -> Estimates:
-    """Return each gene's least significant result, with p = 1 where the directions disagree.
+def weakest(results: Sequence[Estimates], deciding: Sequence[bool], threshold: float) -> Estimates:
+    """Return each gene's least significant `deciding` result, with p = 1 where any directions disagree.
 
     The claim is that all of them differ in one direction, so the largest p-value needs no adjustment.
     """
@@ -38,6 +38,8 @@ def weakest(results: Sequence[Estimates], threshold: float) -> Estimates:
         return results[0]
     scores = np.array([scores_beyond(result, threshold) for result in results])
     table = np.array([np.broadcast_arrays(*result) for result in results])
-    chosen = Estimates(*table[np.abs(scores).argmin(axis=0), :, np.arange(scores.shape[1])].T)
-    agree = (scores > 0).all(axis=0) | (scores < 0).all(axis=0)
+    sizes = np.where(np.array(deciding)[:, None] | (not any(deciding)), np.abs(scores), np.inf)
+    chosen = Estimates(*table[sizes.argmin(axis=0), :, np.arange(scores.shape[1])].T)
+    rising = ~np.signbit(scores)
+    agree = rising.all(axis=0) | ~rising.any(axis=0)
     return chosen._replace(scores=chosen.scores * agree, unbounded=chosen.unbounded > 0)

@@ -60,6 +60,13 @@ def model_columns(covariate: pd.Series) -> pd.DataFrame:
     return pd.get_dummies(covariate, dtype=float).rename(columns=lambda level: f"{covariate.name}[{level}]")
 
 
+def adjusting_columns(covariates: Sequence[pd.Series], n_cells: int) -> pd.DataFrame:
+    """Return the centred columns of covariates, for a design that has an intercept already."""
+    tables = [model_columns(c).iloc[:, 0 if pd.api.types.is_numeric_dtype(c) else 1 :] for c in covariates]
+    table = pd.concat([pd.DataFrame(index=range(n_cells)), *tables], axis=1)
+    return table - table.mean()
+
+
 def require_full_rank(design: np.ndarray, names: Sequence[str]) -> None:
     """Name the first set of columns that cannot be told apart."""
     if len(design) <= design.shape[1]:

@@ -37,6 +37,7 @@ class GenePanels:
     norm: Normalization
     panels: np.ndarray
     seed: int
+    borrows: bool = True  # for size factors; not where a fit can follow the noise of a single gene
 
     @classmethod
     def deal(cls, counts: Counts, seed: int) -> "GenePanels":
@@ -60,7 +61,7 @@ class GenePanels:
             found = plan.with_codes(predicted[panel].values).run(split, samples, sizes, leak_guard=False)
             return list(map(found.get, rows))
 
-        results = dict(zip(rows, self._by_panel(in_panel, len(rows)), strict=True))
+        results = dict(zip(rows, self.by_panel(in_panel, len(rows)), strict=True))
         return results, recovery(plan.groups.codes, predicted)
 
     def test(
@@ -82,16 +83,18 @@ class GenePanels:
             coefficients[self.panels == panel] = fitted[self.panels[self._with_borrowed(panel)] == panel]
             return results
 
-        return coefficients, self._by_panel(in_panel, len(hypotheses))
+        return coefficients, self.by_panel(in_panel, len(hypotheses))
 
     def _with_borrowed(self, panel: int) -> np.ndarray:
         own, expressed = self.panels == panel, self.norm.totals > 0
         others = generator(self.seed, 9, panel).permutation(np.flatnonzero(~own & expressed))
-        return np.union1d(np.flatnonzero(own), others[: max(_FEWEST_GENES - (own & expressed).sum(), 0)])
+        n_borrowed = max(_FEWEST_GENES - (own & expressed).sum(), 0) * self.borrows
+        return np.union1d(np.flatnonzero(own), others[:n_borrowed])
 
-    def _by_panel(
+    def by_panel(
         self, run: Callable[[int, Split], Sequence[Estimates | None]], n_tests: int
     ) -> list[Estimates]:
+        """Put together what a function of a panel's number and counts finds for that panel's genes."""
         rows = self.counts.by_cell
 
         def in_panel(panel: int) -> tuple[np.ndarray, Sequence[Estimates | None]]:

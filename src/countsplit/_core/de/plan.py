@@ -16,6 +16,8 @@ from countsplit._core.split import Split
 
 # Within a level, fewer cells than this are strays: they get no test, and are no rival.
 _FEWEST_IN_LEVEL = 3
+# Below both this number and this share of the largest, a group cannot show that it lacks a gene.
+_MINOR_CELLS, _MINOR_SHARE = 50, 0.1
 
 
 class Row(NamedTuple):
@@ -109,10 +111,22 @@ class Plan:
                     own, replace(groups, tested=new), samples, sizes=sizes, leak_guard=leak_guard
                 )
                 done |= {(level, g, groups.reference): result for g, result in zip(new, results, strict=True)}
-        by_row = defaultdict(list)
-        for (level, group, _), result in done.items():
+        by_row, deciding, minor = defaultdict(list), defaultdict(list), self.minor_rivals()
+        for (level, group, rival), result in done.items():
             by_row[self._row(level, group)].append(result)
-        return {row: weakest(by_row[row], self.min_change) for row in self.rows if row in by_row}
+            deciding[self._row(level, group)].append((level, rival) not in minor)
+        return {
+            row: weakest(by_row[row], deciding[row], self.min_change) for row in self.rows if row in by_row
+        }
+
+    def minor_rivals(self) -> set[tuple[int, int | None]]:
+        """Return the levels and groups with which "each" compares only the direction, and not the p-value."""
+        minor = set[tuple[int, int | None]]()
+        for level, groups in self.comparisons() if self.reference == "each" else ():
+            sizes = np.bincount(groups.codes[groups.codes >= 0])
+            if sizes[groups.reference] < min(_MINOR_CELLS, _MINOR_SHARE * sizes.max()):
+                minor.add((level, groups.reference))
+        return minor
 
     def _is_by_level(self, split: Split) -> bool:
         return self.levels is not None and split.train is split.test

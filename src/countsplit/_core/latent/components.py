@@ -13,7 +13,7 @@ _SAMPLE_SIZE = 60_000
 _MIN_TOTAL = 5
 _VECTOR_WIDTH = 16
 # Added to every gene's noise variance, so that a few stray counts cannot make a component.
-_NOISE_FLOOR = 0.025
+NOISE_FLOOR = 0.025
 
 
 def variable_genes(norm: Normalization, n_top: int, among: np.ndarray | None = None) -> np.ndarray:
@@ -106,7 +106,7 @@ def _leading_directions(
     noise = variances
     loadings = rng.standard_normal((n_genes, min(-(-(n_pcs + 2) // _VECTOR_WIDTH) * _VECTOR_WIDTH, n_genes)))
     for step in range(n_steps + 1):
-        scales = (noise[:, None] + _NOISE_FLOOR) ** -0.5
+        scales = (noise[:, None] + NOISE_FLOOR) ** -0.5
         basis = qr(loadings * scales, mode="economic", check_finite=False)[0]
         if step == n_steps:
             break

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from countsplit._blocks import Block, Rows, load, map_blocks
 from countsplit._core.arithmetic import ratio
-from countsplit._core.latent.components import _NOISE_FLOOR, variable_genes
+from countsplit._core.latent.components import NOISE_FLOOR, variable_genes
 from countsplit._core.seeds import generator
 from countsplit._core.size_factors import normalize
 from countsplit._core.subsample import sample_cells
@@ -39,7 +39,7 @@ class Features:
         norm = normalize(rows, groups=batches)
         genes = variable_genes(norm, n_top_genes)
         means, exposures = norm.means[genes], np.bincount(batches, norm.sizes * norm.scales)
-        deviations = np.sqrt(means * (1 + means * norm.dispersions[genes]) + _NOISE_FLOOR)
+        deviations = np.sqrt(means * (1 + means * norm.dispersions[genes]) + NOISE_FLOOR)
         shifts = (norm.group_totals[:, genes] + 1) / (exposures[:, None] * means + 1)
         return cls(
             rows, genes, deviations, batches, shifts, sample_cells(len(batches), generator(seed, 11)), seed

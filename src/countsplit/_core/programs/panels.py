@@ -1,6 +1,7 @@
 """Tests on all counts, against programs that were fitted without the tested gene."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -14,13 +15,6 @@ from countsplit._core.programs.testing import against_others, test_programs, usa
 from countsplit._core.split import Counts, Split
 
 
-class _OwnPanels(GenePanels):
-    """Panels that borrow no genes for their size factors: a program can follow a borrowed gene's noise."""
-
-    def _with_borrowed(self, panel: int) -> np.ndarray:
-        return np.flatnonzero(self.panels == panel)
-
-
 def test_by_panel(
     counts: Counts,
     features: Features,
@@ -30,7 +24,7 @@ def test_by_panel(
     samples: np.ndarray | None,
 ) -> tuple[list[Estimates], np.ndarray]:
     """Return each program's test, and how well the panels recovered it."""
-    dealt = _OwnPanels.deal(counts, features.seed)
+    dealt = replace(GenePanels.deal(counts, features.seed), borrows=False)
     by_panel, recovered = panel_usages(features, sample, dealt.panels, usages)
 
     def in_panel(panel: int, split: Split) -> Sequence[Estimates | None]:
@@ -40,7 +34,7 @@ def test_by_panel(
                 return test_programs(split, design, hypotheses, samples)
         return [None] * len(recovered)
 
-    return dealt._by_panel(in_panel, len(recovered)), recovered
+    return dealt.by_panel(in_panel, len(recovered)), recovered
 
 
 def panel_usages(

@@ -12,13 +12,12 @@ from scipy.special import chdtrc, ndtri
 
 from countsplit._blocks import Block
 from countsplit._core.arithmetic import membership, ratio
+from countsplit._core.latent.components import NOISE_FLOOR
 from countsplit._kernels.embedding import project, project_back
 
 # Anything is predicted only from components with which it is associated at this level. Random labels would
 # otherwise be cut ever finer along real axes.
 _LEVEL = 1e-3
-# Added to every gene's variance, so that a few stray counts cannot make a component.
-_NOISE_FLOOR = 0.025
 _N_STEPS = 5
 _CLEAR_LOADING = 6.0
 
@@ -69,7 +68,7 @@ def signal_directions(cells: Cells, most: int, rng: np.random.Generator) -> np.n
 
     even = np.full((n_cells, 1), 1 / n_cells)
     means = column_sums(block, even)
-    precisions = 1 / (np.maximum(column_sums(squares, even) - means**2, 0) + _NOISE_FLOOR)
+    precisions = 1 / (np.maximum(column_sums(squares, even) - means**2, 0) + NOISE_FLOOR)
     # Cells are brought to one length, or the noisiest would make components of their own.
     lengths = (
         row_sums(squares, precisions) - 2 * row_sums(block, precisions * means) + means.T**2 @ precisions
@@ -83,7 +82,7 @@ def signal_directions(cells: Cells, most: int, rng: np.random.Generator) -> np.n
     explained = (design.multiply(weights).T.tocsr().astype(np.float32) @ cells.features).toarray()
     variances = column_sums(squares, weights**2)[:, 0] - (explained * (inverse @ explained)).sum(axis=0)
     variances = np.maximum(variances, 0) / n_free
-    scales = (variances[:, None] + _NOISE_FLOOR) ** -0.5
+    scales = (variances[:, None] + NOISE_FLOOR) ** -0.5
 
     def covariance_times(directions: np.ndarray) -> np.ndarray:
         scores = weights * row_sums(block, directions * scales)
