@@ -76,6 +76,38 @@ def test_theta_by_array_column_or_gene_name(unsplit):
     assert all((train != trains[0]).nnz == 0 for train in trains)
 
 
+def test_a_theta_series_must_hold_each_gene_once(unsplit, unchanged):
+    theta, gene = unsplit.var["true_theta"], unsplit.var_names[7]
+    faults = {
+        "lacks 1 of the 200 genes, such as": theta.drop(gene),
+        "several values for": pd.concat([theta, theta[[gene]]]),
+        "NaN, .* for 1 of the 200 genes, such as": theta.mask(theta.index == gene),
+    }
+    for message, faulty in faults.items():
+        with unchanged(unsplit), pytest.raises(ValueError, match=f"{message} '{gene}'"):
+            cs.pp.split(unsplit, theta=faulty)
+    cs.pp.split(unsplit, theta=pd.concat([pd.Series(np.nan, ["other", "other"]), theta]))
+    np.testing.assert_array_equal(unsplit.var["theta"], theta)
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"), [(np.nan, float), (-1, float), (pd.NA, "Float64"), ("a", object)]
+)
+def test_a_bad_value_in_the_theta_column_is_named(clustered, unchanged, value, dtype):
+    gene = clustered.var_names[7]
+    clustered.var["theta"] = clustered.var["theta"].astype(dtype)
+    clustered.var.loc[gene, "theta"] = value
+    message = rf"adata.var\['theta'\] is NaN, .* for 1 of the 200 genes, such as '{gene}'"
+    with unchanged(clustered):
+        with pytest.raises(ValueError, match=message):
+            cs.pp.split(clustered, theta="theta")
+        with pytest.raises(ValueError, match=f"{message}.*cs.pp.overdispersion"):
+            cs.tl.rank_genes_groups(clustered, "train_cluster")
+    cs.pp.overdispersion(clustered)
+    cs.tl.rank_genes_groups(clustered, "train_cluster")
+    assert cs.get.results(clustered)["pvals"].notna().all()
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -83,7 +115,7 @@ def test_theta_by_array_column_or_gene_name(unsplit):
         ({"model": "poisson", "theta": 2}, "no theta"),
         ({"theta": -1}, "negative or NaN"),
         ({"theta": np.nan}, "negative or NaN"),
-        ({"theta": pd.Series({"unknown": 1.0})}, "negative or NaN"),
+        ({"theta": pd.Series({"unknown": 1.0})}, "lacks 200 of the 200 genes"),
         ({"theta": [1, 2]}, "each of 200 genes"),
         ({"theta": "size"}, "no column 'size'"),
         ({"epsilon": 0}, "between 0 and 1"),

@@ -122,10 +122,9 @@ def given_theta(adata: AnnData, theta: Any) -> Theta:
             raise KeyError(f"adata.var has no column {theta!r}. Its columns are {list(adata.var.columns)}.")
         if theta == "theta" and (stored := stored_theta(adata)) is not None:
             return stored
-        theta = adata.var[theta].to_numpy()
+        theta = _checked(adata.var[theta], f"adata.var[{theta!r}]")
     elif isinstance(theta, pd.Series) and not isinstance(theta.index, pd.RangeIndex):
-        # Values that carry gene names go by those names, not by position.
-        theta = theta if theta.index.equals(adata.var_names) else theta.reindex(adata.var_names)
+        theta = _checked(_by_name(theta, adata.var_names), "theta")
     values = np.asarray(theta, dtype=float)
     if values.shape not in ((), (adata.n_vars,)):
         raise ValueError(
@@ -134,13 +133,41 @@ def given_theta(adata: AnnData, theta: Any) -> Theta:
     return Theta(np.full(adata.n_vars, values))
 
 
+def _by_name(theta: pd.Series, genes: pd.Index) -> pd.Series:
+    """Order values that carry gene names by those names."""
+    if theta.index.equals(genes):
+        return theta
+    if len(absent := genes[~genes.isin(theta.index)]):
+        raise ValueError(
+            f"theta lacks {len(absent)} of the {len(genes)} genes, such as {absent[0]!r}. A Series is "
+            "matched to adata.var_names by its index: add those genes, or pass .to_numpy() to go by position."
+        )
+    theta = theta[theta.index.isin(genes)]
+    if theta.index.has_duplicates:
+        raise ValueError(
+            f"theta has several values for {theta.index[theta.index.duplicated()][0]!r}. "
+            "Keep one for each gene, or pass .to_numpy() to go by position."
+        )
+    return theta.reindex(genes)
+
+
+def _checked(theta: pd.Series, name: str, other_remedy: str = "") -> np.ndarray:
+    values = pd.to_numeric(theta.astype(object), errors="coerce").to_numpy(float)
+    if len(bad := theta.index[~(values >= 0)]):
+        raise ValueError(
+            f"{name} is NaN, negative or not a number for {len(bad)} of the {len(theta)} genes, such as "
+            f"{bad[0]!r}. Give them a value of 0 or more (infinity means Poisson){other_remedy}."
+        )
+    return values
+
+
 def working_theta(adata: AnnData) -> np.ndarray:
     """Return the theta by which tests fit each gene."""
     if split_record(adata).model == "poisson":
         return np.full(adata.n_vars, np.inf)
     if "theta" not in adata.var:
         raise ValueError("adata.var['theta'] was removed. Run cs.pp.split(adata) again.")
-    return adata.var["theta"].to_numpy(float)
+    return _checked(adata.var["theta"], "adata.var['theta']", ", or run cs.pp.overdispersion(adata)")
 
 
 def split_theta(adata: AnnData) -> Theta:
