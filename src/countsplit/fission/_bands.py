@@ -39,8 +39,9 @@ def _tree_length(directions: np.ndarray, edges: np.ndarray) -> float:
     """Return the least total angle of a tree that joins all nodes, along the edges where it can."""
     n, batches = len(directions), np.split(edges, range(_BATCH, len(edges), _BATCH))
     angles = np.concatenate([_angles(directions[ends[:, 0]] - directions[ends[:, 1]]) for ends in batches])
-    # SciPy reads 0 as no edge, and adding 1 to every edge keeps the same tree.
-    tree = scipy.sparse.csgraph.minimum_spanning_tree(sparse.csr_array((1 + angles, edges.T), shape=(n, n)))
+    # SciPy reads 0 as no edge, and adding 1 to every edge keeps the same tree. 1.15 needs 32-bit indices.
+    graph = sparse.csr_array((1 + angles, edges.T.astype(np.int32)), shape=(n, n))
+    tree = scipy.sparse.csgraph.minimum_spanning_tree(graph)
     # Separate components have independent errors, so they lie at right angles.
     return (tree.data - 1).sum() + (n - 1 - tree.nnz) * np.pi / 2
 
