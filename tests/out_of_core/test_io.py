@@ -79,6 +79,13 @@ def test_results_in_zarr_have_the_type_that_every_reader_knows(counts, tmp_path,
     pd.testing.assert_frame_equal(cs.get.results(load(path)), cs.get.results(counts))
 
 
+def test_a_split_object_from_zarr_can_be_copied(counts, tmp_path):
+    """Early releases of NumPy 2 crash on a deep copy of the strings that zarr returns."""
+    cs.pp.split(counts, theta=5)
+    cs.write(counts, path := tmp_path / "out.zarr")
+    assert list(ad.read_zarr(path).copy().uns["countsplit"]["split"]["layers"]) == ["train", "test"]
+
+
 def test_backed_object_stays_on_its_file(counts, suffix, tmp_path, save, load, dense, expected):
     adata = ad.read_h5ad(save(counts, tmp_path / "in.h5ad"), backed="r")
     cs.pp.split(adata)
