@@ -12,7 +12,8 @@ import pytest
 from click.testing import CliRunner
 
 import countsplit as cs
-from countsplit.cli import _limits, _outputs, main
+from countsplit.cli import _outputs, main
+from countsplit.io import _limits
 
 FILES = ["markers.csv", "report.html", "result.h5ad"]
 
@@ -72,6 +73,7 @@ def assert_prints(output, clusters):
 
 def assert_csv_holds(results):
     table = pd.read_csv("out/markers.csv", dtype={"group": str})
+    results = results[results["mean_group"] + results["mean_reference"] > 0].reset_index(drop=True)
     pd.testing.assert_frame_equal(table, results.astype({"group": str}), check_dtype=False)
 
 
@@ -145,7 +147,7 @@ class TestOptions:
         assert list(saved.obs_names) == list(adata.obs_names[cells])
         assert list(saved.var_names) == list(adata.var_names[10:][genes])
         for text in (result.stdout, Path("out/report.html").read_text("utf-8")):
-            assert "left out 10 Antibody Capture" in text
+            assert "Left out 10 Antibody Capture" in text
             assert f"Left out {(~cells).sum()} cells" in text
 
     def test_each_remedy_for_normalised_counts_works(self, adata):
@@ -219,14 +221,19 @@ class TestOptions:
         ("--raw --layer counts", "Leave out one"),
         ("--model poisson --theta 2", "Leave out one"),
         ("--batch nope", "no column 'nope'"),
-        ("--min-genes 1000", "No cells pass"),
-        ("--min-cells 1000", "No genes pass"),
+        ("--min-genes 1000", "no cells are left by --min-genes 1000"),
+        ("--min-cells 1000", "No genes are left"),
         ("--epsilon 1", "--epsilon"),
         ("--epsilon nan", "epsilon"),
         ("--theta nan", "theta"),
         ("--resolution nan", "neither 'auto' nor"),
         ("--threads 0", "--threads"),
-        ("--genes-in-rows", "Leave out --genes-in-rows"),
+        ("--genome hg", "Leave out --genome"),
+        ("--reference a", "Name that column too"),
+        ("--condition batch", "1 level(s)"),
+        ("--condition cell_type --reference x", "Give --reference one of"),
+        ("--condition cell_type --sample cell_type", "fewer than 2 samples each"),
+        ("--gene-symbols nope", "no column 'nope'"),
     ],
 )
 def test_bad_options_give_one_line(adata, options, words):
@@ -236,6 +243,62 @@ def test_bad_options_give_one_line(adata, options, words):
 def test_an_impossible_folder_is_refused_before_reading():
     Path("file").touch()
     assert "Cannot write" in refuse(None, "-o", "file/below")
+
+
+def test_a_study_from_several_files():
+    counts = cs.datasets.simulate(480, 200, n_types=2, marker_share=0.15, n_batches=4, batch_sd=0.05)
+    treated, responds = (
+        counts.obs["batch"].cat.codes > 1,
+        np.argsort(-counts.var["true_mean"].to_numpy())[20:30],
+    )
+    factors = np.ones(counts.shape)
+    factors[np.ix_(treated, responds)] = 0.2
+    counts.X = np.random.default_rng(0).binomial(counts.X.toarray().astype(int), factors)
+    counts.X[:, 0], counts.var["feature_name"] = 0, [f"<SYM{gene}" for gene in range(200)]
+    for name in counts.obs["batch"].cat.categories:
+        counts[counts.obs["batch"] == name].copy().write_h5ad(f"{name}.h5ad")
+    Path("samples.csv").write_text("sample,state\nbatch_0,wt\nbatch_1,wt\nbatch_2,ko\nbatch_3,ko\n")
+    others = [f"batch_{n}.h5ad" for n in (1, 2, 3)]
+    result = run(None, *others, "--metadata", "samples.csv", "--condition", "state", source="batch_0.h5ad")
+    assert result.exit_code == 0, result.output
+    assert "compared with 'wt'. The replicates are the samples" in result.stdout
+    table, page = pd.read_csv("out/conditions.csv"), Path("out/report.html").read_text("utf-8")
+    found = table[table["pvals_adj"] < 0.05]
+    assert table["within"].nunique() == 2
+    assert set(counts.var_names[responds]) <= set(found.query("logfoldchanges < -1")["names"])
+    assert found["names"].nunique() < 14
+    markers = pd.read_csv("out/markers.csv")
+    assert (markers["feature_name"] == "<SYM" + markers["names"].str[5:]).all()
+    assert "gene_0" not in set(markers["names"])
+    assert ("<SYM" in result.stdout, "&lt;SYM" in page, "<SYM" in page) == (True, True, False)
+    assert 'id="conditions"' in page
+
+
+@pytest.mark.usefixtures("_no_figures")
+def test_the_users_entries_are_kept_and_our_outdated_ones_dropped(adata):
+    cs.pp.split(adata, rng=5)
+    cs.tl.cluster(adata, key_added="fine")
+    cs.tl.glm(adata, "~ fine")
+    adata.obs["named"], adata.obs["train_cluster"] = adata.obs["fine"].map("type {}".format), 7
+    adata.uns["rank_genes_groups"], adata.uns["audit"] = {"params": {"method": "wilcoxon"}}, "passed"
+    result, saved = succeed(adata)
+    assert saved.uns["rank_genes_groups_input"] == {"params": {"method": "wilcoxon"}}
+    assert (saved.uns["audit_input"], set(saved.obs["train_cluster_input"])) == ("passed", {7})
+    assert "uns['audit'] is now uns['audit_input']" in result.stdout
+    assert "named" in saved.obs
+    assert not {"glm", "fine", "X_fine_pca", "glm_coefficients"} & {
+        *saved.uns,
+        *saved.obs,
+        *saved.obsm,
+        *saved.varm,
+    }
+    again = succeed(saved, "--overwrite", "--seed", "1")[1]
+    assert {*again.uns, *again.obs, *again.var, *again.obsm} == {
+        *saved.uns,
+        *saved.obs,
+        *saved.var,
+        *saved.obsm,
+    }
 
 
 def test_unusable_input_gives_one_line(adata):
@@ -248,7 +311,9 @@ def test_unusable_input_gives_one_line(adata):
 
 
 def test_docs_state_every_option_and_limit():
-    docs = (Path(__file__).parents[2] / "docs" / "cli.md").read_text("utf-8")
+    docs = "".join(
+        (Path(__file__).parents[2] / "docs" / name).read_text("utf-8") for name in ("cli.md", "files.md")
+    )
     for command in ("run", "audit"):
         assert all(f"{option.opts[-1]}" in docs for option in main.commands[command].params[1:])
     assert all(f"{value:,}" in docs for name, value in vars(_limits).items() if name.startswith("MAX_"))

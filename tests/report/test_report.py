@@ -235,7 +235,7 @@ def test_page_is_self_contained_and_lists_the_markers(adata, page):
     text = page.read_text("utf-8")
     assert all(address.startswith(("data:", "#")) for address in re.findall(r'(?:src|href)="([^"]*)', text))
     assert "<b id=" not in text
-    assert text.count("<img") == 7
+    assert text.count("<img") == 6
     top = cs.get.results(adata).iloc[0]
     assert f"<td>{top['names']}</td>" in unescape(text)
     assert f"{top['ci_low']:.2f} to {top['ci_high']:.2f}" in text

@@ -8,14 +8,20 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
 from anndata import AnnData
 
 from countsplit import pl
+from countsplit._core.latent.layout import quick_layout
+from countsplit._core.seeds import generator
 from countsplit._report.findings import Findings
 from countsplit._store.embeddings import embeddings_of
+from countsplit._store.inputs import read_labels
 from countsplit._store.record import split_record
 from countsplit.pl._audit import draw_audit
+from countsplit.pl._cluster import draw_labels
 from countsplit.pl._counts import CountsGoneError
+from countsplit.pl._embedding import Embedding, choose_embedding
 
 MOST_GROUPS_IN_DOT_PLOT = 100
 
@@ -25,12 +31,27 @@ def figures(adata: AnnData, findings: Findings, basis: str | None) -> dict[str, 
     plots: dict[str, Callable[[AnnData], Any]] = {
         tool: getattr(pl, tool) for tool in findings.results if tool not in ("audit", "rank_genes_groups")
     }
-    plots["audit"] = partial(draw_audit, result=findings.results["audit"], basis=basis)
+    picture, dots = (
+        _picture(adata, findings, basis),
+        partial(pl.rank_genes_groups, gene_symbols=findings.gene_symbols),
+    )
+    plots["audit"] = partial(draw_audit, result=findings.results["audit"], embedding=picture)
     for test in findings.tests:
         if len(test.markers) <= MOST_GROUPS_IN_DOT_PLOT:
-            plots[f"markers of {test.key}"] = partial(pl.rank_genes_groups, key=test.key)
-    if findings.reads_folds:
-        plots |= _plots_of_the_split(adata, findings.groupby)
+            plots[f"markers of {test.key}"] = partial(dots, key=test.key)
+    colours = {"cluster": findings.groupby} if findings.reads_folds else {}
+    if findings.conditions is not None:
+        colours["condition"] = findings.conditions.result["params"]["groupby"]
+        if len(findings.conditions.rows) <= MOST_GROUPS_IN_DOT_PLOT // 2:
+            plots["condition genes"] = partial(dots, key=findings.conditions.key)
+    for name, column in colours.items() if picture else ():
+        assert picture is not None
+        labels = [f"{picture.name} {number}" for number in (1, 2)]
+        plots[name] = partial(
+            draw_labels, groupby=column, points=picture.points, axis_labels=labels, named=name == "cluster"
+        )
+    if findings.reads_folds and split_record(adata).model == "nb" and "theta" in adata.var:
+        plots["overdispersion"] = pl.overdispersion
     return as_images(adata, plots)
 
 
@@ -44,18 +65,16 @@ def as_images(adata: AnnData, plots: Mapping[str, Callable[[AnnData], Any]]) -> 
     return images
 
 
-def _plots_of_the_split(adata: AnnData, groupby: str) -> dict[str, Callable[[AnnData], Any]]:
-    plots: dict[str, Callable[[AnnData], Any]] = {}
-    if split_record(adata).model == "nb" and "theta" in adata.var:
-        plots["overdispersion"] = pl.overdispersion
-    cells = partial(pl.cluster, groupby=groupby, title="")
-    bases = embeddings_of(adata, groupby)
-    n_pcs = adata.obsm[bases["pca"]].shape[1] if "pca" in bases else 0
-    if "umap" in bases or n_pcs >= 2:
-        plots["cluster"] = cells
-    if "umap" not in bases and n_pcs >= 4:
-        plots["further_components"] = partial(cells, components=(3, 4))
-    return plots
+def _picture(adata: AnnData, findings: Findings, basis: str | None) -> Embedding | None:
+    """Return the embedding that was asked for, that of our clusters, or any; but components as a layout."""
+    own = embeddings_of(adata, findings.groupby) if findings.origin else {}
+    chosen = choose_embedding(
+        adata, basis or next((key for key in own.values() if adata.obsm[key].shape[1] > 1), None)
+    )
+    if chosen is None or basis is not None or "pca" not in str(chosen.key).lower():
+        return chosen
+    codes = read_labels(adata, findings.groupby)[0]
+    return Embedding(quick_layout(np.asarray(adata.obsm[chosen.key]), codes, generator(0)), "Layout")
 
 
 def _as_address(plot: Callable[[AnnData], Any], adata: AnnData) -> str:

@@ -7,8 +7,9 @@ import pandas as pd
 from anndata import AnnData
 
 from countsplit._core.validate.audit import NOT_SUPPORTED, TOO_FEW, VERDICTS
+from countsplit._report.conditions import Conditions, find_conditions
 from countsplit._store.holdout import is_on_all_counts
-from countsplit._store.inputs import read_clusters
+from countsplit._store.inputs import read_clusters, read_symbols
 from countsplit._store.marker_table import as_table, markers, tested_groups
 from countsplit._store.provenance import find_origin
 from countsplit._store.record import is_split, split_record
@@ -55,6 +56,8 @@ class Findings:
     tests: list[MarkerTest]
     # Why results were left out.
     stale: list[str]
+    gene_symbols: str | None
+    conditions: Conditions | None
 
     @property
     def clusters(self) -> list[Cluster]:
@@ -109,7 +112,9 @@ class Findings:
         return f"{text} Merging what is not supported leaves {left}." if counts.get(NOT_SUPPORTED) else text
 
 
-def gather(adata: AnnData, groupby: str | None = None, tools: Sequence[str] = TOOLS) -> Findings:
+def gather(
+    adata: AnnData, groupby: str | None = None, tools: Sequence[str] = TOOLS, gene_symbols: str | None = None
+) -> Findings:
     """Collect what these tools stored under their default keys, and an audit under any key or else anew."""
     current = {
         key: result
@@ -138,7 +143,7 @@ def gather(adata: AnnData, groupby: str | None = None, tools: Sequence[str] = TO
                 raise
             stale.append(str(error))
     tests = [
-        _marker_test(keys[tool], result)
+        _marker_test(adata, keys[tool], result, gene_symbols)
         for tool, result in results.items()
         if tool in ("audit", "rank_genes_groups") and tested_groups(result)
     ]
@@ -146,7 +151,9 @@ def gather(adata: AnnData, groupby: str | None = None, tools: Sequence[str] = TO
         tested = {"counts": tests[0].result["params"].get("counts")} if tests else {}
         settings = current[keys["audit"]]["params"] if "audit" in keys else tested
         results = {"audit": unstored_audit(adata, groupby, settings), **results}
-    return Findings(groupby, origin, results, tests, stale)
+    return Findings(
+        groupby, origin, results, tests, stale, gene_symbols, find_conditions(adata, groupby, gene_symbols)
+    )
 
 
 def _default_column(adata: AnnData, current: Mapping[str, Result]) -> str:
@@ -174,9 +181,10 @@ def _is_about(result: Result, groupby: str, origin: Result | None) -> bool:
     return subject == groupby and not result.get("double_dipping")
 
 
-def _marker_test(key: str, result: Result) -> MarkerTest:
+def _marker_test(adata: AnnData, key: str, result: Result, gene_symbols: str | None) -> MarkerTest:
     groups = tested_groups(result)
     table = markers(as_table(result, groups))
+    table = table.assign(symbols=read_symbols(adata, gene_symbols, table["names"]))
     return MarkerTest(key, result, {name: table[table["group"] == name] for name in groups})
 
 

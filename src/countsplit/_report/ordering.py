@@ -10,6 +10,7 @@ from anndata import AnnData
 
 from countsplit import pl
 from countsplit._store.formula import mentions
+from countsplit._store.inputs import read_symbols
 from countsplit._store.marker_table import FDR, as_table, tested_groups
 from countsplit._store.results import Result, read_result, stored_results
 from countsplit._store.slots import read_record
@@ -71,7 +72,7 @@ def default_ordering(adata: AnnData) -> str | None:
     return next((column for column in (*columns, "train_pseudotime") if column in adata.obs), None)
 
 
-def gather_ordering(adata: AnnData, column: str) -> OrderingFindings:
+def gather_ordering(adata: AnnData, column: str, gene_symbols: str | None) -> OrderingFindings:
     """Collect the first result of each tool that is about this column."""
     keys: dict[str, str] = {}
     for key, result in stored_results(adata, *_TOOLS).items():
@@ -83,7 +84,8 @@ def gather_ordering(adata: AnnData, column: str) -> OrderingFindings:
     for result in results.values():
         for name in _tests_of(result, column):
             table = as_table(result, [name]).sort_values("scores", key=abs, ascending=False)
-            genes[name] = table[table["pvals_adj"] < FDR]
+            table = table[table["pvals_adj"] < FDR]
+            genes[name] = table.assign(symbols=read_symbols(adata, gene_symbols, table["names"]))
     return OrderingFindings(column, current_origin(adata, column) is not None, keys, results, genes)
 
 

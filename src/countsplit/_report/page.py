@@ -30,6 +30,7 @@ def report(
     *,
     groupby: str | None = None,
     basis: str | None = None,
+    gene_symbols: str | None = None,
     title: str = "countsplit report",
     notes: str | Sequence[str] = (),
     n_genes: int = 10,
@@ -42,6 +43,8 @@ def report(
     :func:`~countsplit.tl.diagnose`, :func:`~countsplit.tl.select`, :func:`~countsplit.tl.refine` and
     :func:`~countsplit.tl.stability` have stored about these clusters under their default keys. It runs none
     of those, and says which checks are missing. The object is not changed.
+
+    A test of conditions ``within`` these clusters is shown under any key.
 
     For an ordering, it shows what :func:`~countsplit.tl.lineages`, :func:`~countsplit.tl.glm`,
     :func:`~countsplit.tl.agreement` and :func:`~countsplit.tl.stability` have stored about it.
@@ -56,7 +59,10 @@ def report(
         The column of ``obs``; by default the one that was tested or audited, or else ``"train_cluster"``,
         the time of the lineages or ``"train_pseudotime"``.
     basis
-        The embedding on which to show the verdicts, as for :func:`countsplit.pl.audit`.
+        The embedding on which to show the cells, as for :func:`countsplit.pl.audit`. If there are only
+        components, a layout like a UMAP is drawn from those of about 10,000 cells.
+    gene_symbols
+        A column of ``var`` with names to show beside those of the genes.
     title, notes
         A heading, and remarks to list beside the settings, both as plain text.
     n_genes
@@ -85,7 +91,7 @@ def report(
     choose_embedding(adata, basis)
     groupby = default_ordering(adata) if groupby is None else groupby
     if groupby is not None and is_ordering(adata, groupby):
-        found = gather_ordering(adata, groupby)
+        found = gather_ordering(adata, groupby, gene_symbols)
         content = {
             "body": "ordering.html.jinja",
             "findings": found,
@@ -95,7 +101,7 @@ def report(
         _render(adata, target, content, title=title, notes=as_names(notes), n_genes=n_genes)
         return
     with threads(None):
-        findings = gather(adata, groupby)
+        findings = gather(adata, groupby, gene_symbols=gene_symbols)
     write_page(adata, findings, target, basis=basis, title=title, notes=as_names(notes), n_genes=n_genes)
 
 

@@ -41,6 +41,7 @@ def settings(adata: AnnData, findings: Findings) -> dict[str, str]:
     """Return each step's recorded settings as a line of text, in the order of the analysis."""
     record = read_record(adata)
     params = {key: result["params"] for key, result in findings.results.items()}
+    params |= {"conditions": findings.conditions.result["params"]} if findings.conditions else {}
     split = record["split"] if findings.reads_folds else {}
     if not tested_groups(findings.results["audit"]):
         params["audit"] = {name: value for name, value in params["audit"].items() if name not in _OF_MARKERS}

@@ -26,7 +26,7 @@ def read_matrix(adata: AnnData, layer: str | None) -> Any:
     matrix = x_or_none(adata) if layer is None else adata.layers[layer]
     if matrix is None:
         raise ValueError(
-            f"adata.X is empty. Name a layer with raw counts by layer=.{_where_counts_are(adata, None)}"
+            f"adata.X is empty. Name a layer with raw counts by layer=.{where_counts_are(adata, None)}"
         )
     return matrix
 
@@ -41,7 +41,7 @@ def read_counts(adata: AnnData, layer: str | None) -> Counts:
     try:
         return check_counts(read_matrix(adata, layer), name=layer_name(layer))
     except NotCountsError as error:
-        raise NotCountsError(f"{error}{_where_counts_are(adata, layer)}") from None
+        raise NotCountsError(f"{error}{where_counts_are(adata, layer)}") from None
 
 
 def x_or_none(adata: AnnData) -> Any:
@@ -53,7 +53,7 @@ def _layers(adata: AnnData) -> list[str]:
     return [name for name in adata.layers if name is not None]
 
 
-def _where_counts_are(adata: AnnData, tried: str | None) -> str:
+def where_counts_are(adata: AnnData, tried: str | None) -> str:
     """Look through the other matrices in memory; they are only ever suggested, never used."""
     folds = list(read_record(adata).get("split", {}).get("layers", ()))
     places = [

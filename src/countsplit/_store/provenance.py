@@ -236,3 +236,17 @@ def matrix_entry(adata: AnnData, key: str) -> Entry | None:
     """Return the entry of a matrix in `obsm`, unless that has been replaced since."""
     own = (one for one in _read(adata) if one.entry["key"] == key and _matrix(adata, one) is not None)
     return next((one.entry for one in own), None)
+
+
+def fitted_keys(adata: AnnData) -> list[str]:
+    """Return the columns and matrices that still hold what we fitted under their names."""
+    return [
+        one.entry["key"]
+        for one in _read(adata)
+        if _matrix(adata, one) is not None
+        or (
+            one.entry["recipe"]
+            and one.entry["key"] in adata.obs
+            and np.array_equal(as_numbers(adata.obs[one.entry["key"]]), one.numbers, equal_nan=True)
+        )
+    ]

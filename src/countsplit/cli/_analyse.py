@@ -4,22 +4,40 @@ import click
 from anndata import AnnData
 
 from countsplit import pp, tl
+from countsplit._logging import logger
 from countsplit._report.findings import Findings, gather
+from countsplit._store.clearing import drop_outdated, keeping_users_slots
 from countsplit.cli._options import RunOptions
-from countsplit.cli._prepare import Note, prepare
+from countsplit.cli._prepare import prepare, symbol_column
+from countsplit.cli._study import Study
 
 # Other results that came with the input are not about this run.
 _TOOLS = ("audit", "rank_genes_groups", "agreement", "diagnose", "refine", "select")
 
 
-def analyse(adata: AnnData, options: RunOptions, note: Note) -> tuple[AnnData, Findings]:
-    """Split, cluster and test, and return the object with the findings on its final clusters."""
-    adata, layer = prepare(adata, options, note)
-    seed, batch, groupby = options.seed, options.batch, "train_cluster"
+def analyse(adata: AnnData, options: RunOptions) -> Findings:
+    """Split, cluster and test, and return the findings on the final clusters."""
+    symbols, layer = symbol_column(adata, options), prepare(adata, options)
+    study = Study.of(adata, options)
+    drop_outdated(adata, before_split=True, keep=study.known)
+    with keeping_users_slots(adata):
+        groupby = _cluster(adata, layer, study, options)
+        # What the input had under these names would pass for the result of this run.
+        for key in ("rank_genes_groups", "agreement"):
+            adata.uns.pop(key, None)
+        if adata.obs[groupby].nunique() > 1:
+            _test_genes(adata, groupby, layer, study, options)
+            tl.agreement(adata, groupby, rng=options.seed)
+        study.compare_conditions(adata, groupby)
+    return gather(adata, groupby, _TOOLS, symbols)
+
+
+def _cluster(adata: AnnData, layer: str | None, study: Study, options: RunOptions) -> str:
+    """Return the column of the final clusters, which have been checked."""
+    seed, batch, groupby = options.seed, study.aligned or None, "train_cluster"
     click.echo("Splitting the counts ...")
     if options.model == "nb" and options.theta is None:
-        known = dict.fromkeys(filter(None, (batch, options.sample)))
-        pp.overdispersion(adata, layer=layer, covariates=list(known))
+        pp.overdispersion(adata, layer=layer, covariates=study.known)
 
     pp.split(
         adata,
@@ -44,25 +62,19 @@ def analyse(adata: AnnData, options: RunOptions, note: Note) -> tuple[AnnData, F
         groupby = f"{groupby}_refined"
     tl.diagnose(adata, groupby)
     tl.audit(adata, groupby, sample_key=options.sample, markers=False, rng=seed)
-    # What the input had under these names would pass for the result of this run.
-    for key in ("rank_genes_groups", "agreement"):
-        adata.uns.pop(key, None)
-    if adata.obs[groupby].nunique() > 1:
-        _test_genes(adata, groupby, layer, options, note)
-        tl.agreement(adata, groupby, rng=seed)
-    return adata, gather(adata, groupby, _TOOLS)
+    return groupby
 
 
-def _test_genes(adata: AnnData, groupby: str, layer: str | None, options: RunOptions, note: Note) -> None:
+def _test_genes(adata: AnnData, groupby: str, layer: str | None, study: Study, options: RunOptions) -> None:
     """Test every cluster, or with samples those that are replicated; one donor's own cluster is common."""
     groups = list(adata.obs[groupby].cat.categories)
     if options.sample is not None:
         n_samples = adata.obs.groupby(groupby, observed=True)[options.sample].nunique()
         groups = list(n_samples.index[n_samples > 1])
         if alone := list(n_samples.index[n_samples == 1]):
-            note(f"Tested no genes for the clusters that come from one sample: {', '.join(alone)}.")
+            logger.warning(f"Tested no genes for the clusters that come from one sample: {', '.join(alone)}.")
     if groups:
-        covariates = [] if options.batch in (None, options.sample) else [str(options.batch)]
+        covariates = [key for key in study.aligned if key != options.sample]
         tl.rank_genes_groups(
             adata,
             groupby,

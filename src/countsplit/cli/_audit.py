@@ -10,15 +10,17 @@ from anndata import AnnData
 from countsplit import tl
 from countsplit._core.checks import check_rate
 from countsplit._core.validate.audit import MIN_CELLS
+from countsplit._logging import logger
 from countsplit._report.findings import Findings, gather
+from countsplit._store.clearing import drop_outdated, keeping_users_slots
 from countsplit._store.inputs import read_labels
 from countsplit._store.marker_table import tested_groups
 from countsplit._store.verdicts import ALPHA, current_origin
-from countsplit.cli import _limits
 from countsplit.cli._command import analysis_command, execute
-from countsplit.cli._errors import InputError
 from countsplit.cli._options import AuditOptions
-from countsplit.cli._prepare import Note, prepare
+from countsplit.cli._prepare import prepare, symbol_column
+from countsplit.io import _limits
+from countsplit.io._errors import InputError
 from countsplit.pl._embedding import choose_embedding
 
 
@@ -35,7 +37,7 @@ def audit(**settings: Any) -> None:
     execute(AuditOptions, _analyse, **settings)
 
 
-def _analyse(adata: AnnData, options: AuditOptions, note: Note) -> tuple[AnnData, Findings]:
+def _analyse(adata: AnnData, options: AuditOptions) -> Findings:
     groupby, tools = options.groupby, ["audit"]
     check_rate("--alpha", options.alpha)
     _require_clusters(adata, groupby)
@@ -45,24 +47,28 @@ def _analyse(adata: AnnData, options: AuditOptions, note: Note) -> tuple[AnnData
         raise InputError(
             f"{groupby!r} is judged on the input's folds, which .raw lacks. Leave out --raw, or give --layer."
         )
-    adata, layer = prepare(adata, options, note)
+    symbols, layer = symbol_column(adata, options), prepare(adata, options)
+    drop_outdated(adata, before_split=False, keep=[groupby, options.batch, options.sample])
     click.echo("Auditing the clusters ...")
-    tl.audit(
-        adata,
-        groupby,
-        layer=layer,
-        batch_key=options.batch,
-        sample_key=options.sample,
-        alpha=options.alpha,
-        rng=options.seed,
-    )
-    if from_train:
-        tl.diagnose(adata, groupby)
-        tools.append("diagnose")
+    with keeping_users_slots(adata):
+        tl.audit(
+            adata,
+            groupby,
+            layer=layer,
+            batch_key=options.batch,
+            sample_key=options.sample,
+            alpha=options.alpha,
+            rng=options.seed,
+        )
+        if from_train:
+            tl.diagnose(adata, groupby)
+            tools.append("diagnose")
     groups, tested = read_labels(adata, f"{groupby}_supported")[1], tested_groups(adata.uns["audit"])
     if len(groups) > 1 and (untested := [group for group in groups if group not in tested]):
-        note(f"Tested no genes for groups in too few samples, or in batches apart: {', '.join(untested)}.")
-    return adata, gather(adata, groupby, tools)
+        logger.warning(
+            f"Tested no genes for groups in too few samples, or in batches apart: {', '.join(untested)}."
+        )
+    return gather(adata, groupby, tools, symbols)
 
 
 def _require_clusters(adata: AnnData, groupby: str) -> None:

@@ -1,5 +1,6 @@
 """What `run` and `audit` share: their options, and the way from INPUT to DIR."""
 
+import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,18 +10,19 @@ from typing import Any, TypeVar
 import click
 from anndata import AnnData
 
+from countsplit._logging import logger, some_names
 from countsplit._parallel import threads
 from countsplit._report.findings import Findings
-from countsplit.cli._messages import for_command_line
+from countsplit.cli._messages import for_command_line, in_options
 from countsplit.cli._options import Options
-from countsplit.cli._outputs import NAMES, check_folder, save
-from countsplit.cli._prepare import Note, read
+from countsplit.cli._outputs import check_folder, check_savable, save
+from countsplit.cli._prepare import read_input
 from countsplit.cli._summary import summary
 
 T = TypeVar("T", bound=Options)
 
 _SHARED = [
-    click.argument("source", metavar="INPUT", type=click.Path(path_type=Path)),
+    click.argument("sources", metavar="INPUT...", nargs=-1, required=True, type=click.Path(path_type=Path)),
     click.option(
         "-o",
         "--output",
@@ -30,7 +32,10 @@ _SHARED = [
         help="Folder for the results.",
     ),
     click.option("--overwrite", is_flag=True, help="Replace earlier results in DIR."),
-    click.option("--genes-in-rows", is_flag=True, help="The table has a row for each gene."),
+    click.option(
+        "--metadata", metavar="FILE", type=click.Path(path_type=Path), help="A table of the samples or cells."
+    ),
+    click.option("--genes-in-rows/--cells-in-rows", default=None, help="What a row of a table or h5ad is."),
     click.option("--genome", metavar="NAME", help="Keep one genome of a 10x .h5 file."),
     click.option("--lazy", is_flag=True, help="Leave the counts of an h5ad or zarr on disk."),
     click.option("--layer", metavar="NAME", help="Take the counts from this layer, not from X."),
@@ -46,6 +51,7 @@ _SHARED = [
         metavar="N",
         help="Keep genes found in this many cells.",
     ),
+    click.option("--gene-symbols", metavar="COLUMN", help="Show these names beside those of the genes."),
     click.option("--batch", metavar="COLUMN", help="Allow for these batches."),
     click.option("--sample", metavar="COLUMN", help="Test with these samples as the replicates."),
     click.option(
@@ -74,46 +80,70 @@ def analysis_command(function: Callable[..., None]) -> click.Command:
 
 def execute(
     kind: type[T],
-    analyse: Callable[[AnnData, T, Note], tuple[AnnData, Findings]],
+    analyse: Callable[[AnnData, T], Findings],
     *,
     output: Path,
     overwrite: bool,
     n_jobs: int | None,
     **settings: Any,
 ) -> None:
-    """Read the input, analyse it, save the three files and print the summary."""
+    """Read the input, analyse it, save the files and print the summary."""
     import matplotlib
 
     options = kind(**settings)
-    notes = [f"Command: {options.command()}"]
-
-    def note(text: str) -> None:
-        notes.append(text)
-        click.echo(text)
-
-    with _one_line_errors(), threads(n_jobs), warnings.catch_warnings():
+    with _one_line_errors(), _notes() as notes, threads(n_jobs), warnings.catch_warnings():
         options.check()
         matplotlib.use("agg")
         warnings.filterwarnings("ignore", ".*names are not unique")
-        check_folder(output, options.source, overwrite=overwrite)
-        adata, findings = analyse(read(options, note), options, note)
-        save(
+        inputs = [*options.sources, *filter(None, [options.metadata])]
+        check_folder(output, inputs, overwrite=overwrite)
+        adata = read_input(options)
+        check_savable(adata, output)
+        findings = analyse(adata, options)
+        notes.insert(0, f"Command: {options.command()}")
+        title = f"Clusters of {some_names([path.resolve().name for path in options.sources], 3)}"
+        names = save(
             adata,
             findings,
             output,
-            options.source,
+            inputs,
+            title=title,
             basis=settings.get("basis"),
             notes=notes,
             overwrite=overwrite,
         )
     click.echo(f"\n{summary(findings)}")
-    click.echo(f"Wrote {', '.join(NAMES)} to {click.format_filename(output)}.")
+    click.echo(f"Wrote {', '.join(names)} to {click.format_filename(output)}.")
     if findings.has_dependent_folds:
         click.echo(
             "Warning: train and test are not independent, so verdicts and markers may be false. "
             "See the report.",
             err=True,
         )
+
+
+class _Notes(logging.Handler):
+    """Prints what the library says, and keeps it for the report."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.lines.append(in_options(record.getMessage()))
+        click.echo(self.lines[-1])
+
+
+@contextmanager
+def _notes() -> Iterator[list[str]]:
+    handler, level = _Notes(), logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield handler.lines
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 @contextmanager

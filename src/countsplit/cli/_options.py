@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 from countsplit._store.holdout import HoldOutKind
-from countsplit.cli._errors import InputError
+from countsplit.io._errors import InputError
 
 
 @dataclass(frozen=True)
@@ -16,8 +16,9 @@ class Options:
 
     name: ClassVar[str]
 
-    source: Path
-    genes_in_rows: bool
+    sources: tuple[Path, ...]
+    metadata: Path | None
+    genes_in_rows: bool | None
     genome: str | None
     lazy: bool
     layer: str | None
@@ -25,26 +26,25 @@ class Options:
     round: bool
     min_genes: int
     min_cells: int
+    gene_symbols: str | None
     batch: str | None
     sample: str | None
     seed: int
 
     def check(self) -> None:
         """Refuse options that do not go together."""
-        if self.raw and self.layer is not None:
-            raise InputError("--raw and --layer name two places for the counts. Leave out one.")
-        if self.lazy and (self.genes_in_rows or self.genome is not None):
-            raise InputError("--lazy is for h5ad and zarr, which take no --genes-in-rows or --genome.")
         if self.lazy and find_spec("dask") is None:
             raise InputError("--lazy needs dask. Install countsplit with its dask extra.")
 
     def command(self) -> str:
         """Spell out the command with its defaults, so that it stays exact if those change."""
-        words = ["countsplit", self.name, str(self.source), "-o", "DIR"]
+        words = ["countsplit", self.name, *map(str, self.sources), "-o", "DIR"]
         for field in fields(self)[1:]:
             option, value = f"--{field.name.replace('_', '-')}", getattr(self, field.name)
             if value is True:
                 words.append(option)
+            elif value is False and field.name == "genes_in_rows":
+                words.append("--cells-in-rows")
             elif value is not False and value not in (None, ""):
                 words += [option, str(value)]
         return shlex.join(words)
@@ -64,12 +64,16 @@ class RunOptions(Options):
     refine: Literal["different", "discrete"] | None
     holdout: HoldOutKind
     umap: bool
+    condition: str | None
+    reference: str | None
 
     def check(self) -> None:
         """Refuse options that do not go together."""
         super().check()
         if self.model == "poisson" and self.theta is not None:
             raise InputError("--model poisson takes no --theta. Leave out one.")
+        if self.reference is not None and self.condition is None:
+            raise InputError("--reference is a level of --condition. Name that column too.")
 
 
 @dataclass(frozen=True)

@@ -47,11 +47,13 @@ def _resolution(text: str) -> float | str:
     type=click.Choice(["counts", "genes"]),
     help="Test markers on the test counts, or with genes held out on all counts.",
 )
-@click.option("--umap", is_flag=True, help="Draw a UMAP, which is slow, not the components.")
+@click.option("--umap", is_flag=True, help="Compute and store a UMAP of all cells, which is slow.")
+@click.option("--condition", metavar="COLUMN", help="Compare these conditions inside each cluster.")
+@click.option("--reference", metavar="NAME", help="The condition to compare with; by default a control.")
 def run(**settings: Any) -> None:
     """Cluster and test the raw counts in INPUT, and write a report.
 
-    INPUT is an .h5ad, .loom, 10x .h5, .csv or .tsv file, or a zarr or 10x folder. DIR gets result.h5ad,
-    markers.csv and report.html.
+    Each INPUT is an .h5ad, .loom, 10x .h5, .mtx, .csv or .tsv file, or the folder of a pipeline. DIR gets
+    result.h5ad, markers.csv and report.html, and with --condition conditions.csv.
     """
     execute(RunOptions, analyse, **settings)

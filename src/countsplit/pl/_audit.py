@@ -11,7 +11,7 @@ from countsplit._store.results import Result, read_result
 from countsplit._store.verdicts import count_supported
 from countsplit.pl._audit_cells import UNLABELLED, draw_verdicts, read_cells
 from countsplit.pl._audit_tree import draw_tree, tree_size
-from countsplit.pl._embedding import choose_embedding
+from countsplit.pl._embedding import Embedding, choose_embedding
 from countsplit.pl._style import VERDICT_COLOURS, finish, key_dots, legend, start
 
 if TYPE_CHECKING:
@@ -63,22 +63,23 @@ def audit(
     >>> cs.pl.audit(adata).get_title()
     'From 3 clusters to 3 supported groups'
     """
-    return draw_audit(adata, read_result(adata, key, "audit"), basis=basis, panel=panel, title=title, ax=ax)
+    result = read_result(adata, key, "audit")
+    if panel not in (None, "tree", "cells"):
+        raise ValueError(f"panel must be 'tree', 'cells' or None for both, not {panel!r}.")
+    embedding = None if panel == "tree" else choose_embedding(adata, basis, required=panel == "cells")
+    return draw_audit(adata, result, embedding, panel=panel, title=title, ax=ax)
 
 
 def draw_audit(
     adata: AnnData,
     result: Result,
+    embedding: Embedding | None,
     *,
-    basis: str | None = None,
     panel: Panel = None,
     title: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw an audit, which need not be stored."""
-    if panel not in (None, "tree", "cells"):
-        raise ValueError(f"panel must be 'tree', 'cells' or None for both, not {panel!r}.")
-    embedding = None if panel == "tree" else choose_embedding(adata, basis, required=panel == "cells")
     cells = None if embedding is None else read_cells(adata, result, embedding)
     counts = result["clusters"]["verdict"].value_counts().reindex(VERDICTS, fill_value=0)
     keys = {f"{verdict} ({n})": VERDICT_COLOURS[verdict] for verdict, n in counts.items() if n}

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -63,20 +64,34 @@ def cluster(
     own = embeddings_of(adata, groupby)
     basis = basis or next(iter(own), "pca")
     points = _coordinates(adata, groupby, basis, own, components)
-    codes, names = read_labels(adata, groupby)
-    colours = palette(len(names))
+    labels = [f"Train {_AXES.get(basis, basis)} {number}" for number in components]
+    # In two components, the centres of most clusters coincide.
+    return draw_labels(adata, groupby, points, labels, named=basis == "umap", title=title, ax=ax)
+
+
+def draw_labels(
+    adata: AnnData,
+    groupby: str,
+    points: np.ndarray,
+    axis_labels: Sequence[str],
+    *,
+    named: bool,
+    title: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the cells that have a place, coloured by a column, and if `named` with short names over them."""
+    (codes, names), placed = read_labels(adata, groupby), np.isfinite(points).all(axis=1)
+    points, codes, colours = points[placed], codes[placed], palette(len(names))
 
     n_columns = -(-len(names) // _LEGEND_ROWS)
     ax = start(ax, (4.2 + n_columns * (0.5 + 0.07 * max(map(len, names), default=0)), 4))
     draw_cells(ax, points, codes, [*colours, GREY])
-    # In two components, the centres of most clusters coincide.
-    legible = basis == "umap" and all(len(name) <= 3 for name in names)
+    legible = named and all(len(name) <= 3 for name in names)
     for code, name in enumerate(names if legible else ()):
         name_cluster(ax, name, np.median(points[codes == code], axis=0))
     beside = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "handletextpad": 0, "columnspacing": 0.5}
     legend(ax, key_dots(colours), names, ncols=max(n_columns, 1), **beside)
-    xlabel, ylabel = (f"Train {_AXES.get(basis, basis)} {number}" for number in components)
-    return finish(ax, title, groupby, xlabel=xlabel, ylabel=ylabel)
+    return finish(ax, title, groupby, xlabel=axis_labels[0], ylabel=axis_labels[1])
 
 
 def _coordinates(

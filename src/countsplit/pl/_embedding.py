@@ -14,6 +14,7 @@ class Embedding(NamedTuple):
 
     points: np.ndarray
     name: str
+    key: str | None = None  # in `obsm`
 
 
 def choose_embedding(adata: AnnData, basis: str | None, *, required: bool = False) -> Embedding | None:
@@ -28,7 +29,7 @@ def choose_embedding(adata: AnnData, basis: str | None, *, required: bool = Fals
         name = choices[0].removeprefix("X_")
         kind = _KINDS.get(name.removeprefix("train_"))
         name = name if kind is None else f"Train {kind}" if name.startswith("train_") else kind
-        return Embedding(np.asarray(np.asarray(adata.obsm[choices[0]])[:, :2], float), name)
+        return Embedding(np.asarray(np.asarray(adata.obsm[choices[0]])[:, :2], float), name, choices[0])
     if basis is None and not required:
         return None
     cause = "no UMAP, t-SNE or components" if basis is None else f"no embedding {basis!r}"

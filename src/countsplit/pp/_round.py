@@ -1,10 +1,10 @@
 from anndata import AnnData
 
 from countsplit._core.seeds import Rng, as_seed
-from countsplit._core.split.rounding import round_randomly
+from countsplit._core.split.rounding import NotEstimatesError, round_randomly
 from countsplit._docs import shared_parameters
 from countsplit._parallel import threads
-from countsplit._store.inputs import layer_name, read_matrix
+from countsplit._store.inputs import layer_name, read_matrix, where_counts_are
 from countsplit._store.results import writing
 from countsplit._store.slots import check_key, require_writable
 
@@ -22,7 +22,7 @@ def round_counts(
     """Round estimated counts at random, without bias: 2.3 becomes 3 with probability 0.3, and otherwise 2.
 
     This is for values on the scale of counts, as SoupX, alevin and CellBender give. It cannot undo
-    normalisation.
+    normalisation, and refuses logarithms, scaled values and thousands that were written with points.
 
     Parameters
     ----------
@@ -54,8 +54,11 @@ def round_counts(
     if key_added in adata.layers:
         raise ValueError(f"{layer_name(key_added)} exists. Delete it, or pass another key_added.")
     with threads(n_jobs):
-        rounded = round_randomly(
-            read_matrix(adata, layer), as_seed(rng), name=layer_name(layer), clip_negative=clip_negative
-        )
+        try:
+            rounded = round_randomly(
+                read_matrix(adata, layer), as_seed(rng), name=layer_name(layer), clip_negative=clip_negative
+            )
+        except NotEstimatesError as error:
+            raise NotEstimatesError(f"{error}{where_counts_are(adata, layer)}") from None
     with writing(adata) as write:
         write({"layers": {key_added: rounded}})

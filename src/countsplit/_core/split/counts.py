@@ -8,6 +8,7 @@ import numpy as np
 
 from countsplit._blocks import Block, Rows, as_matrix, for_many_passes, map_blocks
 from countsplit._core.seeds import keys
+from countsplit._core.split.rounding import why_not_estimates
 from countsplit._kernels.storage import survey
 
 
@@ -64,7 +65,7 @@ def _survey(rows: Rows, name: str) -> tuple[bool, int, int]:
 
     def check(block: Block) -> tuple[int, int, int] | str:
         invalid, disorders, largest, digest = survey(*block.arrays, major_keys[block.rows], minor_keys)
-        return _fault(block.data) if invalid else (disorders, largest, int(digest))
+        return _fault(block) if invalid else (disorders, largest, int(digest))
 
     findings = []
     for finding in map_blocks(check, stored, task="checking counts"):
@@ -75,8 +76,9 @@ def _survey(rows: Rows, name: str) -> tuple[bool, int, int]:
     return any(disorders), max(largest), sum(digests) % 2**64
 
 
-def _fault(values: np.ndarray) -> str:
+def _fault(block: Block) -> str:
     """Say what is wrong, and its likely cause."""
+    values = block.data
     if np.isnan(values).any():
         return "NaN values. They often come from an outer join of samples; set them to 0 if they mean none."
     if np.isinf(values).any() or values.max() > 2.0**53:
@@ -92,6 +94,8 @@ def _fault(values: np.ndarray) -> str:
             f"negative values such as {values.min():.0f}, as background removal (CellBender) can leave. "
             f"Use the uncorrected counts, or {_rounding_advice(', clip_negative=True')}"
         )
+    if cause := why_not_estimates(block):
+        return f"fractional values such as {fractional[0]!s}: {cause}. Use the raw counts."
     return (
         f"fractional values such as {fractional[0]!s}: it was probably normalised or log-transformed. "
         f"Use the raw counts. If these are estimated counts (SoupX, alevin), {_rounding_advice('')}"

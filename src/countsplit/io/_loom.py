@@ -4,16 +4,17 @@ import html
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from countsplit.cli._errors import InputError
-from countsplit.cli._limits import check_size
+from countsplit.io._errors import InputError
+from countsplit.io._limits import check_size
 
 _BLOCK_VALUES = 2**24
-_CELL_NAMES = ("CellID", "obs_names", "cell_names")
-_GENE_NAMES = ("Gene", "var_names", "gene_names", "Accession")
+_CELL_NAMES = ("CellID", "obs_names", "cell_names", "barcode")
+_GENE_NAMES = ("Gene", "var_names", "gene_names", "gene_name", "Accession", "gene_id", "target_name")
 
 
 def read_loom(path: Path) -> AnnData:
@@ -50,5 +51,7 @@ def _read_attributes(group: h5py.Group, length: int, name_keys: tuple[str, ...])
             unescape = html.unescape if dataset.dtype.kind == "S" else str
             values = [unescape(value.decode()) for value in values]
         columns[key] = values
-    names = next((columns.pop(key) for key in name_keys if key in columns), range(length))
+    # kb leaves the names empty where it knows only the identifiers.
+    usable = (key for key in name_keys if key in columns and np.mean(np.array(columns[key], str) != "") > 0.5)
+    names = next(map(columns.pop, usable), range(length))
     return pd.DataFrame(columns, index=[str(name) for name in names])

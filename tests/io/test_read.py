@@ -8,8 +8,8 @@ import pytest
 from scipy import sparse
 from scipy.io import mmwrite
 
-from countsplit.cli import _limits
-from countsplit.cli._read import read_input
+import countsplit as cs
+from countsplit.io import _limits
 
 COUNTS = np.array([[0, 1, 2, 0], [3, 0, 0, 1500], [0, 0, 4, 5]])
 CELLS, GENES = ["c1", "c 2", "03"], ["NA", "001", "1e5", "TGF-β"]
@@ -26,7 +26,7 @@ def assert_is_the_example(adata):
 
 def assert_refused(path, cause, **options):
     with pytest.raises((ValueError, OSError), match=cause) as error:
-        read_input(path, **options)
+        cs.read(path, **options)
     assert str(path) in str(error.value)
     assert "\n" not in str(error.value)
 
@@ -38,7 +38,7 @@ def write(path, text):
 
 
 def write_10x_folder(folder, *, prefix="", gz="", legacy=False):
-    kinds = [""] * 4 if legacy else ["\tGene Expression"] * 3 + ["\tAntibody Capture"]
+    kinds = [""] * 4 if legacy else ["\tGene Expression"] * 4
     features = "".join(f"0{i}\t{gene}{kinds[i]}\n" for i, gene in enumerate(GENES))
     write(folder / f"{prefix}{'genes' if legacy else 'features'}.tsv{gz}", features)
     write(folder / f"{prefix}barcodes.tsv{gz}", "\n".join(CELLS))
@@ -98,12 +98,12 @@ TABLES = {
 
 @pytest.mark.parametrize("name", TABLES)
 def test_tables_as_people_save_them(tmp_path, name):
-    assert_is_the_example(read_input(write(tmp_path / name, TABLES[name])))
+    assert_is_the_example(cs.read(write(tmp_path / name, TABLES[name])))
 
 
 def test_genes_in_rows(tmp_path):
     path = write(tmp_path / "r.csv", TABLE.T.to_csv(index_label=False))
-    assert_is_the_example(read_input(path, genes_in_rows=True))
+    assert_is_the_example(cs.read(path, genes_in_rows=True))
 
 
 @pytest.mark.parametrize(
@@ -116,18 +116,20 @@ def test_genes_in_rows(tmp_path):
 )
 def test_the_wrong_orientation_is_noticed(tmp_path, cells, genes):
     table = pd.DataFrame(COUNTS, cells, genes)
-    assert_refused(write(tmp_path / "genes.csv", table.T.to_csv()), "Add --genes-in-rows")
+    assert_refused(
+        write(tmp_path / "genes.csv", table.T.to_csv()), "its rows are genes. Pass genes_in_rows=True"
+    )
     assert_refused(write(tmp_path / "cells.csv", table.to_csv()), "Leave out", genes_in_rows=True)
-    assert list(read_input(tmp_path / "cells.csv").var_names) == genes
+    assert list(cs.read(tmp_path / "cells.csv").var_names) == genes
 
 
 def test_umi_tools_list(tmp_path):
     path = write(tmp_path / "counts.tsv.gz", "gene\tcell\tcount\nNA\ta\t3\nNA\tb\t1\nLYZ\tb\t2\n")
-    assert read_input(path).to_df().to_dict() == {"NA": {"a": 3, "b": 1}, "LYZ": {"a": 0, "b": 2}}
+    assert cs.read(path).to_df().to_dict() == {"NA": {"a": 3, "b": 1}, "LYZ": {"a": 0, "b": 2}}
 
 
 def test_large_counts_stay_exact(tmp_path):
-    adata = read_input(write(tmp_path / "reads.csv", f",A,B\nc,1,{2**24 + 1}\n"))
+    adata = cs.read(write(tmp_path / "reads.csv", f",A,B\nc,1,{2**24 + 1}\n"))
     assert adata.to_df().to_dict() == {"A": {"c": 1}, "B": {"c": 2**24 + 1}}
 
 
@@ -144,10 +146,11 @@ def test_large_counts_stay_exact(tmp_path):
         ("c,0,0,1\nd,1,2,3\n", "column names"),
         ("A,B\n0,1\n0,2\n", "row names"),
         (",A,B\nc,1,2\n,1,2\n", "row 2 .* no name"),
-        (",A,B\nc,1,2\nTotal,1,2\n", "is a total"),
+        ("\tA\tB\nc\t1\t1.000\n", "line 2 has 1.000"),
+        (",A,B\nkind,x,y\nc,1,2\nd,1,2\n", "line 2 has 'x'"),
         ("gene,cell,count\nA,c,1\nA,c,2\n", "twice"),
         ("gene,cell,count\nA,c\n", "line 2"),
-        ("gene,cell,count\n", "0 cells"),
+        ("gene,cell,count\n", "no counts"),
     ],
 )
 def test_bad_tables(tmp_path, text, cause):
@@ -162,11 +165,11 @@ def test_other_encodings_are_named(tmp_path):
 @pytest.mark.filterwarnings("ignore:Writing zarr v2 data")
 @pytest.mark.parametrize("name", ["a.h5ad", "a.zarr", "a.loom"])
 def test_containers(tmp_path, name):
-    assert_is_the_example(read_input(write_any(tmp_path / name)))
+    assert_is_the_example(cs.read(write_any(tmp_path / name)))
 
 
 def test_loom_keeps_layers_and_attributes(tmp_path):
-    adata = read_input(write_any(tmp_path / "a.loom"))
+    adata = cs.read(write_any(tmp_path / "a.loom"))
     np.testing.assert_array_equal(adata.layers["spliced"].toarray(), COUNTS // 2)
     assert adata.obs.to_dict("list") == {"batch": [1, 1, 2]}
 
@@ -176,16 +179,15 @@ def test_loom_keeps_layers_and_attributes(tmp_path):
 @pytest.mark.parametrize("prefix", ["", "GSM1_"])
 def test_10x_folders(tmp_path, legacy, gz, prefix):
     write_10x_folder(tmp_path, prefix=prefix, gz=gz, legacy=legacy)
-    adata = read_input(tmp_path)
+    adata = cs.read(tmp_path)
     assert_is_the_example(adata)
     assert list(adata.var["gene_ids"]) == ["00", "01", "02", "03"]
-    assert legacy or adata.var["feature_types"].iloc[-1] == "Antibody Capture"
 
 
 def test_the_filtered_matrix_of_a_run_is_found(tmp_path):
     write_10x_folder(tmp_path / "outs" / "filtered_feature_bc_matrix")
     write(tmp_path / "outs" / "raw_feature_bc_matrix" / "matrix.mtx", "")
-    assert_is_the_example(read_input(tmp_path))
+    assert_is_the_example(cs.read(tmp_path))
 
 
 def test_bad_10x_folders(tmp_path):
@@ -193,31 +195,30 @@ def test_bad_10x_folders(tmp_path):
     for prefix in ("a_", "b_"):
         write_10x_folder(tmp_path, prefix=prefix)
     assert_refused(tmp_path, "2 matrices.*a_matrix.mtx")
-    assert_is_the_example(read_input(tmp_path / "a_matrix.mtx"))
+    assert_is_the_example(cs.read(tmp_path / "a_matrix.mtx"))
     write(tmp_path / "a_barcodes.tsv", "c1\n")
-    assert_refused(tmp_path / "a_matrix.mtx", "1 lines where a_matrix.mtx needs 3")
+    assert_refused(tmp_path / "a_matrix.mtx", "a_barcodes.tsv 1 cells, but the matrix is 4 by 3")
     (tmp_path / "b_features.tsv").unlink()
     assert_refused(tmp_path / "b_matrix.mtx", "b_features.tsv is missing")
 
 
-def test_10x_h5_keeps_every_feature(tmp_path):
+def test_10x_h5_keeps_the_genes(tmp_path):
     path = write_any(tmp_path / "a.h5")
-    adata = read_input(path)
-    np.testing.assert_array_equal(adata.X.toarray(), COUNTS)
-    assert list(adata.var_names) == ["A", "A", "B", "C"]
-    assert adata.var["feature_types"].iloc[-1] == "Antibody Capture"
-    assert list(read_input(path, genome="mm").var_names) == ["B"]
+    adata = cs.read(path)
+    np.testing.assert_array_equal(adata.X.toarray(), COUNTS[:, :3])
+    assert list(adata.var_names) == ["A", "A-1", "B"]
+    assert list(cs.read(path, genome="mm").var_names) == ["B"]
     assert_refused(path, r"one of \['hg', 'mm'\]", genome="rat")
 
 
 def test_old_10x_h5_with_two_genomes(tmp_path):
     path = write_10x_h5(tmp_path / "a.h5", {"hg": [b"a", b"b", b"c"], "mm": [b"a", b"b", b"c"]})
-    adata = read_input(path)
+    adata = cs.read(path)
     np.testing.assert_array_equal(adata.X.toarray(), np.hstack([COUNTS, COUNTS]))
     assert list(adata.var["genome"]) == ["hg"] * 4 + ["mm"] * 4
     write_10x_h5(path, {"hg": [b"a", b"b", b"c"], "mm": [b"d", b"e", b"f"]})
-    assert_refused(path, "different cells. Give --genome")
-    assert list(read_input(path, genome="mm").obs_names) == ["d", "e", "f"]
+    assert_refused(path, "different cells. Pass genome=")
+    assert list(cs.read(path, genome="mm").obs_names) == ["d", "e", "f"]
 
 
 @pytest.mark.parametrize("name", ["a.h5ad", "a.h5", "a.loom", "a.csv.gz"])
@@ -229,19 +230,21 @@ def test_cut_files(tmp_path, name):
 
 def test_wrong_paths_and_options(tmp_path):
     assert_refused(tmp_path / "absent.h5ad", "no such file")
-    assert_refused(write(tmp_path / "seurat.rds", ""), "format is unknown")
+    assert_refused(write(tmp_path / "counts.xyz", ""), "format is unknown")
+    assert_refused(write(tmp_path / "seurat.RDS", ""), "write10xCounts")
+    assert_refused(write(tmp_path / "GSE1_RAW.tar", ""), "tar -xf")
     assert_refused(write_any(tmp_path / "a.loom").rename(tmp_path / "a.h5ad"), "no AnnData")
     assert_refused(write_any(tmp_path / "a.h5ad").rename(tmp_path / "a.h5"), "no 10x count matrix")
     assert_refused(write_any(tmp_path / "a.h5ad").rename(tmp_path / "a.loom"), "no loom matrix")
-    assert_refused(write_any(tmp_path / "a.h5ad"), "Leave out --genes-in-rows", genes_in_rows=True)
-    assert_refused(write_any(tmp_path / "a.csv"), "Leave out --genome", genome="hg")
+    assert_refused(write_any(tmp_path / "b.loom"), "Leave out genes_in_rows", genes_in_rows=True)
+    assert_refused(write_any(tmp_path / "a.csv"), "Leave out genome=", genome="hg")
 
 
 @pytest.mark.filterwarnings("ignore:Writing zarr v2 data")
 @pytest.mark.parametrize("name", ["a.h5ad", "a.zarr", "a.loom", "a.h5", "a.csv", "folder"])
 def test_every_format_has_a_size_limit(tmp_path, monkeypatch, name):
     monkeypatch.setattr(_limits, "MAX_CELLS", 2)
-    assert_refused(write_any(tmp_path / name), "3 cells, over the limit of 2")
+    assert_refused(write_any(tmp_path / name), "over the limit of 2")
 
 
 @pytest.mark.parametrize(
@@ -273,10 +276,10 @@ def test_a_declared_size_is_refused_before_reading(tmp_path):
     ],
 )
 def test_real_files(real_data, name, shape):
-    assert read_input(real_data / "formats" / name).shape == shape
+    assert cs.read(real_data / "formats" / name, min_genes=0).shape == shape
 
 
 def test_real_folder_and_h5_agree(real_data):
     folder = real_data / "formats/10x/3.0.0/filtered_feature_bc_matrix"
-    from_folder, from_h5 = read_input(folder), read_input(folder.with_suffix(".h5"))
+    from_folder, from_h5 = cs.read(folder), cs.read(folder.with_suffix(".h5"))
     pd.testing.assert_frame_equal(from_folder.to_df(), from_h5.to_df(), check_dtype=False)

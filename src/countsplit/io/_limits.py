@@ -1,6 +1,6 @@
-"""The largest input that the command line accepts."""
+"""The largest input that is read."""
 
-from countsplit.cli._errors import InputError
+from countsplit.io._errors import InputError
 
 MAX_CELLS = 50_000_000
 MAX_GENES = 5_000_000
