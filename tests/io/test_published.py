@@ -216,7 +216,7 @@ def study(tmp_path):
     [
         "sample,condition,age\nGSM2_well,ctrl,30\nGSM1_ill,stim,41\n",
         "\ufeffaccession; condition; age\r\nGSM1; stim; 41\r\nGSM2; ctrl; 30\r\nGSM3; ctrl; 5\r\n;;\r\n",
-        "condition\tage\tid\nstim\t41\till\nctrl\t30\twell\n",
+        "Samples of 2026\n\ncondition\tage\tid\nstim\t41\till\nctrl\t30\twell\n",
     ],
 )
 def test_samples_get_their_metadata(study, tmp_path, caplog, text):

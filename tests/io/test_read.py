@@ -145,6 +145,7 @@ def test_large_counts_stay_exact(tmp_path):
         (";A;B\nc;1;1.500\n", "line 2 has 1.500"),
         ("c,0,0,1\nd,1,2,3\n", "column names"),
         ("A,B\n0,1\n0,2\n", "row names"),
+        ("A,B,name\n10,1,c\n7,2,d\n", "Put the names first"),
         (",A,B\nc,1,2\n,1,2\n", "row 2 .* no name"),
         ("\tA\tB\nc\t1\t1.000\n", "line 2 has 1.000"),
         (",A,B\nkind,x,y\nc,1,2\nd,1,2\n", "line 2 has 'x'"),

@@ -67,7 +67,7 @@ def save(
         keys |= {CONDITIONS: findings.conditions.key} if findings.conditions else {}
         for name, key in keys.items():
             _gene_table(adata, key, findings.gene_symbols).to_csv(
-                drafts / name, index=False, lineterminator="\r\n"
+                drafts / name, index=False, float_format="%.7g", lineterminator="\r\n"
             )
         write(adata, drafts / RESULT)
         written = [name for name in NAMES if (drafts / name).exists()]

@@ -11,7 +11,7 @@ from anndata import AnnData
 
 from countsplit._logging import logger, some_names
 from countsplit.io._errors import InputError
-from countsplit.io._table import as_typed
+from countsplit.io._table import as_typed, read_texts
 
 
 def join_samples(samples: Mapping[str, AnnData]) -> tuple[AnnData, str]:
@@ -58,10 +58,7 @@ def read_metadata(source: Path | pd.DataFrame) -> pd.DataFrame:
     if isinstance(source, pd.DataFrame):
         table = source if isinstance(source.index, pd.RangeIndex) else source.reset_index()
     else:
-        options = {"keep_default_na": False, "na_values": ["", "NA"], "skipinitialspace": True, "dtype": str}
-        table = pd.read_csv(source, sep=None, engine="python", encoding="utf-8-sig", **options)
-        table = table if isinstance(table.index, pd.RangeIndex) else table.reset_index()
-        table = table.apply(lambda column: column.str.strip()).dropna(how="all").dropna(axis=1, how="all")
+        table = read_texts(source)
     table = table.rename(columns=lambda name: str(name).strip())
     if table.shape[1] < 2 or not len(table):
         raise InputError("it needs a header, a column that names the samples, and at least one more.")

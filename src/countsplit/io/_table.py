@@ -21,7 +21,10 @@ from countsplit.io._strays import is_annotation
 _UMI_TOOLS_HEADER = ["gene", "cell", "count"]
 _BLOCK_VALUES = 2**22
 _N_FIRST_LINES = 50
-_NUMBER, _FRACTION = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)? *"), re.compile(r"\.0*[1-9]")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)? *", re.ASCII)
+_NAMES_HEADER = re.compile(
+    r"(?i)|x|id|genes?|cells?|names?|index|features?|tracking.id|ncbi.*|entrez.*|unnamed: 0"
+)
 
 
 class _Line(NamedTuple):
@@ -36,14 +39,26 @@ def read_table(path: Path) -> AnnData:
     """
     if path.stat().st_size > _limits.MAX_TABLE_BYTES:
         raise InputError(f"it is over the limit of {_limits.MAX_TABLE_BYTES:,} bytes. Save it as .h5ad.")
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding="utf-8-sig") as file:
+    with _open(path) as file:
         header, separator, lines = _find_header(_lines(file))
         read = _read_long if header == _UMI_TOOLS_HEADER else _read_wide
         counts, obs, names = read(header, separator, lines)
     if np.abs(counts.data).max(initial=0) <= 2**24:
         counts = counts.astype(np.float32)
     return AnnData(counts, obs=obs, var=pd.DataFrame(index=names))
+
+
+def read_texts(path: Path) -> pd.DataFrame:
+    """Read a small table as text, with missing values where it is empty."""
+    with _open(path) as file:
+        header, separator, lines = _find_header(_lines(file))
+        rows = [[field.strip() for field in _fields(line, separator)] for line in lines]
+    table = pd.DataFrame(rows, dtype=object).reindex(columns=range(len(header))).set_axis(header, axis=1)
+    return table.mask(table.isin(["", "NA"])).dropna(axis=1, how="all")
+
+
+def _open(path: Path) -> TextIO:
+    return (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig")
 
 
 def _lines(file: TextIO) -> Iterator[_Line]:
@@ -68,7 +83,7 @@ def _find_header(lines: Iterator[_Line]) -> tuple[list[str], str, Iterator[_Line
     for place, row in enumerate(rows):
         if len(row) == width > 1 or (len(row) == width - 1 > 1 and not row[0].startswith("#")):
             if place + 1 == len(rows):
-                raise InputError("it has a header but no counts. Export it again.")
+                raise InputError("it has a header but no counts or other rows. Export it again.")
             # R writes no field above the row names.
             header = [""] * (len(rows[place + 1]) == len(row) + 1 and row[0] != "") + row
             return [name.strip() for name in header], separator, chain(first[place + 1 :], lines)
@@ -145,11 +160,11 @@ def _read_wide(
 def _annotation_columns(rows: list[list[str]], header: list[str]) -> list[int]:
     """Find columns by name, and at either edge those that are mostly words, or alone in having fractions."""
     found = {place for place in range(1, len(header)) if is_annotation(header[place])}
-    is_whole = np.mean([bool(_FRACTION.search(field)) for field in rows[0][1:]]) < 0.1
+    is_whole = np.mean([_is_fraction(field) for field in rows[0][1:]]) < 0.1
 
     def stands_out(field: str) -> bool:
         if _NUMBER.fullmatch(field):
-            return bool(is_whole and _FRACTION.search(field))
+            return bool(is_whole and _is_fraction(field))
         return field != "NA" and any(map(str.isalpha, field))
 
     for edge in (range(1, len(header)), range(len(header) - 1, 0, -1)):
@@ -161,10 +176,20 @@ def _annotation_columns(rows: list[list[str]], header: list[str]) -> list[int]:
     return sorted(found) if len(found) < len(header) - 1 else []
 
 
+def _is_fraction(field: str) -> bool:
+    return _NUMBER.fullmatch(field) is not None and float(field) % 1 > 0
+
+
 def _named_rows(table: pd.DataFrame) -> pd.DataFrame:
     """Name the rows by the first column, or with the second if the first numbers rows or fields of view."""
     table = table.astype(str)
     first, rest = table.iloc[:, 0], table.iloc[:, 1:]
+    title = str(table.columns[0])
+    if first.str.isdigit().all() and not (_NAMES_HEADER.fullmatch(title) or is_annotation(title)):
+        raise InputError(
+            f"its first column, {title!r}, has numbers where the row names belong. Put the names first, or "
+            "if these are the names, call the column 'id'."
+        )
     if rest.shape[1] and first.str.isdigit().all():
         second = rest.iloc[:, 0].astype(str)
         if not first.is_unique:
