@@ -174,7 +174,7 @@ class TestOptions:
         assert (list(params["covariates"]), params["sample_key"]) == (["run"], "donor")
         assert "come from one sample" in result.stdout
         assert cs.get.results(saved)["group"].nunique() == 2
-        assert "needs 3 samples" in refuse(None, "--sample", "run", "--overwrite")
+        assert "needs 2 samples" in refuse(None, "--sample", "batch", "--overwrite")
 
     def test_lazy_gives_the_same_result(self, adata):
         pytest.importorskip("dask")
@@ -299,6 +299,19 @@ def test_the_users_entries_are_kept_and_our_outdated_ones_dropped(adata):
         *saved.var,
         *saved.obsm,
     }
+
+
+@pytest.mark.usefixtures("_no_figures")
+@pytest.mark.parametrize("options", [[], ["--batch", "donor_id"]])
+def test_donors_are_the_replicates_and_shape_no_clusters(options):
+    adata = cs.datasets.simulate(600, 200, n_types=2, marker_share=0.15, n_batches=6, batch_sd=0.3)
+    donor = adata.obs.pop("batch").cat.codes
+    adata.obs = adata.obs.assign(donor_id=donor, sample=donor * 2 + np.arange(600) % 2, disease=donor % 2)
+    result = run(adata, "--condition", "disease", *options)
+    assert (result.exit_code, result.stderr) == (0, "")
+    table = pd.read_csv("out/conditions.csv")
+    assert table["within"].nunique() == 2
+    assert table["pvals_adj"].min() > 0.05
 
 
 def test_unusable_input_gives_one_line(adata):

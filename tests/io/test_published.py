@@ -70,6 +70,10 @@ LAYOUTS = {
     "Cell Ranger multi": triplet("outs/per_sample_outs/a/count/sample_filtered_feature_bc_matrix/{}"),
     "GEO, suffix": triplet("GSM1_{}_liver"),
     "GEO, points": triplet("GSM1_count.{}"),
+    "GEO, free names": {"GSM1_raw_Counts.mtx": TABLE.T, "GSM1_barcodes.tsv": CELLS, "genes.txt": GENES},
+    "GEO, kinds second": triplet("{}") | {"features.tsv.gz": [(gene, "Gene Expression") for gene in GENES]},
+    "biotypes": triplet("{}") | {"features.tsv.gz": list(zip(IDS, GENES, ["lncRNA", "x"] * 60, strict=True))},
+    "Xenium": triplet("cell_feature_matrix/{}") | {"cells.csv": CELLS},
     "turned": triplet("{}") | {"matrix.mtx": TABLE},
 }
 
@@ -161,7 +165,7 @@ def test_annotations_of_cells_are_kept_and_comments_skipped(tmp_path):
     assert_is_the_table(adata := cs.read("a.csv"))
     assert (adata.obs["cluster"].sum(), set(adata.obs["tissue"])) == (60, {"liver"})
     before(TABLE, fov=np.arange(60) // 30, cell_ID=np.arange(60) % 30).to_csv("b.csv", index=False)
-    assert (cs.read("b.csv").shape, cs.read("b.csv").obs_names[31]) == (TABLE.shape, "1_1")
+    assert (cs.read("b.csv").shape, cs.read("b.csv").obs_names[31]) == ((58, 120), "1_3")
     TABLE.T.reset_index(names="gene").to_csv("c.csv")
     assert_is_the_table(cs.read("c.csv", genes_in_rows=True))
 
@@ -238,6 +242,17 @@ def test_samples_are_named_after_their_runs_and_cells_can_have_metadata(tmp_path
     assert cs.read(runs[0], kinds).obs["kind"]["cell_7"] == "kind cell_7"
 
 
+def test_row_numbers_name_no_samples_and_identifiers_join_genes(tmp_path):
+    for name, order in (("GSM1_day_1", [0, 1]), ("GSM2_day_2", [1, 0])):
+        genes = [*order, *range(2, 120)]
+        features = [(IDS[gene], "twin" if gene < 2 else GENES[gene]) for gene in genes]
+        save(tmp_path / "all" / name, triplet("{}", TABLE.iloc[:, genes]) | {"features.tsv.gz": features})
+    (tmp_path / "samples.csv").write_text('"","geo","day"\n"1","GSM2","second"\n"2","GSM1","first"\n')
+    adata = cs.read("all", "samples.csv")
+    assert list(adata.obs["day"].iloc[[0, -1]]) == ["first", "second"]
+    assert (adata.X[:60] != adata.X[60:]).nnz == 0
+
+
 def test_bad_studies_name_the_cause(study):
     with pytest.raises(ValueError, match=r"does not name each sample once .'GSM1_ill', 'GSM2_well'"):
         cs.read(study, pd.DataFrame({"sample": ["GSM1_ill", "other"], "condition": ["a", "b"]}))
@@ -255,6 +270,7 @@ DEPTHS = TABLE.sum(axis=1).to_numpy()[:, None]
     ("values", "cause"),
     [
         (np.log1p(TABLE), "logarithms"),
+        (1e4 * TABLE / DEPTHS, "normalised"),
         (np.log2(1 + 1e4 * TABLE / DEPTHS).round(3), "logarithms"),
         ((TABLE - TABLE.mean()) / (TABLE.std() + 1), "scaled"),
         ((TABLE * 37).map(lambda value: value if value < 1000 else value / 1000), "thousands"),

@@ -139,3 +139,15 @@ def test_a_later_estimate_does_not_pass_for_the_theta_of_the_split():
         assert adata.uns["diagnose"]["theta_ratio"] == pytest.approx(before["theta_ratio"])
     assert not diagnosed(adata)["flagged"]
     assert "countsplit_split_theta" not in adata.varm
+
+
+def test_batches_that_were_allowed_for_are_no_covariance():
+    adata = cs.datasets.simulate(900, 300, n_types=2, n_batches=3, batch_sd=0.8, theta=10)
+    cs.pp.overdispersion(adata, covariates="batch")
+    cs.pp.split(adata)
+    cs.tl.cluster(adata, batch_key="batch", method="kmeans", n_clusters=2)
+    cs.tl.diagnose(adata, "train_cluster")
+    assert 0.8 < adata.uns["diagnose"]["theta_ratio"] < 1.25
+    del adata.obs["batch"]
+    cs.tl.diagnose(adata, "train_cluster")
+    assert adata.uns["diagnose"]["flagged"]

@@ -57,6 +57,7 @@ def keeping_users_slots(adata: AnnData) -> Iterator[None]:
     results = stored_results(adata)
     ours = {RECORD_KEY, *results, *(result["params"].get("column") for result in results.values())}
     ours |= {"theta"} if "digest" in read_record(adata).get("theta", {}) else set()
+    ours |= {f"{key}_{part}" for key in results for part in _BY_GENE}
     graphs = map(str, read_record(adata).get("graphs", ()))
     ours |= {f"{name}_{part}" for name in graphs for part in ("neighbors", "connectivities", "distances")}
     ours |= {*map(str, read_record(adata).get("embeddings", ()))}

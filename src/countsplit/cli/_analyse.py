@@ -34,7 +34,7 @@ def analyse(adata: AnnData, options: RunOptions) -> Findings:
 
 def _cluster(adata: AnnData, layer: str | None, study: Study, options: RunOptions) -> str:
     """Return the column of the final clusters, which have been checked."""
-    seed, batch, groupby = options.seed, study.aligned or None, "train_cluster"
+    seed, batch, groupby = options.seed, list(study.aligned) or None, "train_cluster"
     click.echo("Splitting the counts ...")
     if options.model == "nb" and options.theta is None:
         pp.overdispersion(adata, layer=layer, covariates=study.known)

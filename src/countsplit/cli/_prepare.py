@@ -3,7 +3,6 @@
 from anndata import AnnData
 
 from countsplit import pp
-from countsplit._core.de.pseudobulk.design import MIN_SAMPLES
 from countsplit._logging import logger
 from countsplit._store.inputs import read_labels, read_symbols
 from countsplit.cli._options import Options
@@ -28,10 +27,8 @@ def prepare(adata: AnnData, options: Options) -> str | None:
         logger.warning("Rounded the counts at random, with negative values as 0, into the layer 'rounded'.")
     for key in filter(None, (options.batch, options.sample)):
         n_levels = len(read_labels(adata, key, complete=True)[1])
-        if key == options.sample and n_levels < MIN_SAMPLES:
-            raise InputError(
-                f"--sample needs {MIN_SAMPLES} samples, and {key!r} has {n_levels}. Leave it out."
-            )
+        if key == options.sample and n_levels < 2:
+            raise InputError(f"--sample needs 2 samples or more, and {key!r} has one. Leave it out.")
         # Batches that are numbered are still no quantity.
         adata.obs[key] = adata.obs[key].astype("category")
     return layer

@@ -9,6 +9,8 @@ from countsplit.io._errors import InputError
 
 # Droplets are empty below this share of a cell's counts, as in Cell Ranger's first step.
 _EMPTY_SHARE = 0.1
+# With this many genes, the usual threshold, they are small cells.
+_EMPTY_GENES = 200
 _FEWEST_DROPLETS = 500
 
 
@@ -45,7 +47,7 @@ def require_filtered(totals: np.ndarray, n_genes: np.ndarray) -> None:
         return
     # By their counts, even few cells outweigh many droplets.
     full = totals >= _EMPTY_SHARE * np.quantile(totals, 0.75, weights=totals, method="inverted_cdf")
-    if full.mean() < 0.5 and np.median(n_genes[~full]) < _EMPTY_SHARE * 2 * np.median(n_genes[full]):
+    if full.mean() < 0.5 and np.median(n_genes[~full]) < min(_EMPTY_GENES, np.median(n_genes[full]) / 5):
         threshold = (
             int(np.sqrt((np.quantile(n_genes[~full], 0.99) + 1) * np.quantile(n_genes[full], 0.01))) + 1
         )

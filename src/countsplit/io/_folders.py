@@ -13,6 +13,7 @@ _PLACES = (
     "filtered*/*.mtx*",
     "*_filtered*/*.mtx*",
     "filtered*/*/*.mtx*",
+    "cell_feature_matrix/*.mtx*",
     "*filtered*.h5",
     "per_sample_outs/*/count/*filtered*/*.mtx*",
     "all-*/DGE_filtered/*.mtx*",
@@ -24,13 +25,25 @@ _PLACES = (
 _WRAPPERS = ("", "outs/", "*Solo.out/", "af_quant/")
 # Words that say what a file or folder is, and not whose.
 _GENERIC = re.compile(
-    r"(?i)[-_.]?((sample_)?(filtered|raw)_(feature|gene)_bc_matri\w+|(counts|DGE)_(un)?filtered|Solo\.out)"
+    r"(?i)[-_.]?((sample_)?(filtered|raw)_(feature|gene)_bc_matri\w+|cell_feature_matrix|(counts|DGE)_(un)?filtered|Solo\.out)"
     r"|^(outs|count|filtered|raw|Gene(Full\w*)?|alevin|af_quant|all-sample|all-well|adata)$"
 )
 
 
-def files_in(path: Path) -> list[Path]:
-    """Return the file or store itself, or the matrices in a folder."""
+def files_in(path: Path, *, several: bool) -> list[Path]:
+    """Return the file or store itself, or the matrices in a folder; if `several`, also in its folders."""
+    if files := _of_pipeline(path):
+        return files
+    inside = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
+    files = [file for entry in inside if entry.is_dir() for file in _of_pipeline(entry)]
+    files += [entry for entry in inside if entry.suffix in (".h5ad", ".h5", ".loom")]
+    if files and (several or len(files) > 1):
+        return files
+    example = next(iter([*files, *path.glob("*.mtx*"), *path.glob("*.*sv*")]), "an .h5ad file")
+    raise InputError(f"it holds no matrix.mtx or zarr store. Give the counts themselves, such as {example}.")
+
+
+def _of_pipeline(path: Path) -> list[Path]:
     if not path.is_dir() or is_zarr(path):
         return [path]
     # Before Cell Ranger 3, each genome had a folder of its own.
@@ -48,13 +61,7 @@ def files_in(path: Path) -> list[Path]:
         # A file and its unzipped copy are one matrix.
         if files := sorted({str(file).removesuffix(".gz"): file for file in found}.values()):
             return files
-    others = (
-        file
-        for kind in ("*.h5ad", "*.h5", "*.loom", "*.*sv*", "**/*.mtx*")
-        for file in sorted(path.glob(kind))
-    )
-    example = next(others, "an .h5ad file")
-    raise InputError(f"it holds no matrix.mtx or zarr store. Give the counts themselves, such as {example}.")
+    return []
 
 
 def sample_name(file: Path) -> str:

@@ -35,6 +35,7 @@ _LAYOUTS = {
         "matrix|counts", ("barcodes",), ("features", "genes"), genes_in_rows=True
     ),
 }
+_GENES = "Gene Expression"
 _LIST_SUFFIXES = [table + gz for table in (".tsv", ".txt", ".csv") for gz in (".gz", "")]
 _GENE_COLUMNS = {0: "gene_ids", 2: "feature_types", "gene_id": "gene_ids"}
 
@@ -46,13 +47,13 @@ def matrix_stem(file: Path) -> str:
 
 def is_known(file: Path) -> bool:
     """Tell the main matrix of a layout from its others, such as that of unspliced counts."""
-    return any(re.search(layout.matrix, matrix_stem(file)) for layout in _LAYOUTS.values())
+    return any(re.search(layout.matrix, matrix_stem(file), re.IGNORECASE) for layout in _LAYOUTS.values())
 
 
 def without_layout(file: Path) -> str:
     """Return what a matrix's name says beyond its layout, which is usually the sample."""
     words = "|".join(layout.matrix for layout in _LAYOUTS.values())
-    return re.sub(rf"[-_.]?({words})", "", matrix_stem(file)).strip("-_.")
+    return re.sub(rf"(?i)[-_.]?({words})", "", matrix_stem(file)).strip("-_.")
 
 
 def read_matrix_market(file: Path) -> AnnData:
@@ -71,6 +72,10 @@ def read_matrix_market(file: Path) -> AnnData:
     counts = mmread(file, spmatrix=False)
     counts = counts.T if layout.genes_in_rows == ((n_rows, n_columns) == shape) else counts
     ids = genes.iloc[:, 0]
+    if 1 in genes and (genes[1] == _GENES).any():
+        genes = genes.set_axis([0, *range(2, genes.shape[1] + 1)], axis=1)
+    # Other tools put a biotype or a chromosome where Cell Ranger has the kind of feature.
+    genes = genes.drop(columns=[2] if 2 in genes and not genes[2].isin([_GENES, "mRNA"]).any() else [])
     if (symbols := gene_file.with_name(gene_file.name.replace(".genes", ".genes.names"))) != gene_file:
         genes[1] = _read_list(symbols, has_header=False)[0] if symbols.exists() else ids
     names = genes.get("gene_name", genes.get(1, ids)).replace("", None).fillna(ids)
@@ -83,23 +88,34 @@ def read_matrix_market(file: Path) -> AnnData:
 
 
 def _find_lists(file: Path) -> tuple[_Layout, Path, Path]:
-    stem, problem = matrix_stem(file), "its name is that of no known layout. Rename it to matrix.mtx"
+    stem = matrix_stem(file)
     for layout in _LAYOUTS.values():
-        for word in re.finditer(layout.matrix, stem):
-            stems = [
-                [stem[: word.start()] + name + stem[word.end() :] for name in names]
+        for word in re.finditer(layout.matrix, stem, re.IGNORECASE):
+            start, end = stem[: word.start()], stem[word.end() :]
+            paths = [
+                (file.with_name(start + name + end + suffix) for name in names for suffix in _LIST_SUFFIXES)
                 for names in (layout.cells, layout.genes)
             ]
-            paths = [(file.with_name(name + end) for name in own for end in _LIST_SUFFIXES) for own in stems]
             cells, genes = (next(filter(Path.exists, own), None) for own in paths)
             if cells and genes:
                 return layout, cells, genes
-            if cells or genes or problem.startswith("its name"):
-                suffix = next(
-                    (end for end in _LIST_SUFFIXES if (cells or genes or file).name.endswith(end)), ".tsv"
-                )
-                problem = f"{stems[cells is not None][0]}{suffix} is missing. Put it beside {file.name}"
-    raise InputError(f"{problem}.")
+    return layout, _only_list(file, layout.cells), _only_list(file, layout.genes)
+
+
+def _only_list(matrix: Path, words: tuple[str, ...]) -> Path:
+    """Find a list under a freer name: the only one whose other words the matrix has too."""
+    own, pattern = set(re.split(r"[-_.]", matrix.name.lower())), re.compile("|".join(words))
+    lists = {
+        file.name.removesuffix(".gz"): file
+        for file in matrix.parent.iterdir()
+        if (name := file.name.lower()).endswith(tuple(_LIST_SUFFIXES))
+        and pattern.search(name)
+        and set(re.split(r"[-_.]", pattern.sub("", name))) <= own | {"", "tsv", "txt", "csv", "gz"}
+    }
+    if len(lists) != 1:
+        start = without_layout(matrix) + "_" if is_known(matrix) and without_layout(matrix) else ""
+        raise InputError(f"{start}{words[0]}.tsv is missing. Put it beside {matrix.name}.")
+    return lists.popitem()[1]
 
 
 def _read_list(file: Path, *, has_header: bool) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from countsplit.io._folders import files_in, sample_name
 from countsplit.io._formats import format_of, naming, read_file, restore_names
 from countsplit.io._limits import check_size
 from countsplit.io._orientation import ASK, require_cells_in_rows, rows_are_genes
-from countsplit.io._samples import add_metadata, join_samples, read_metadata
+from countsplit.io._samples import add_metadata, join_samples, name_alike, read_metadata
 from countsplit.io._strays import without_other_features, without_table_strays
 
 AnyPath = str | PathLike[str]
@@ -86,10 +86,12 @@ def read(
     if source is not None:
         with naming(source):
             table = read_metadata(source)
-    samples, n_cells = {}, pd.Series(dtype=float)
+    samples, n_cells, names_by_id = {}, pd.Series(dtype=float), dict[str, str]()
     for name, file in files.items():
         with naming(file), threads(None):
             adata = _read_genes(file, genes_in_rows, genome, raw=raw, lazy=lazy)
+        if len(files) > 1:
+            name_alike(adata, names_by_id)
         matrix = x_or_none(adata) if layer is None else read_matrix(adata, layer)
         with naming(file), threads(None):
             margins = None if matrix is None else Margins.of(matrix, min_genes)
@@ -112,7 +114,7 @@ def _name_files(paths: Sequence[Path], *, several_in_folder: bool) -> dict[str, 
     files = []
     for path in paths:
         with naming(path):
-            found = files_in(path)
+            found = files_in(path, several=several_in_folder)
             if len(found) > 1 and not several_in_folder:
                 raise InputError(
                     f"it holds {len(found)} matrices. Give one of them, such as {found[0]}, or pass "

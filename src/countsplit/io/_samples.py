@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 
 import anndata as ad
@@ -13,11 +13,14 @@ from countsplit._logging import logger, some_names
 from countsplit.io._errors import InputError
 from countsplit.io._table import as_typed, read_texts
 
+# The first of these that the files lack names them.
+FILE_COLUMNS = ("sample", "input", "countsplit_input")
+
 
 def join_samples(samples: Mapping[str, AnnData]) -> tuple[AnnData, str]:
     """Return all cells with the genes that they share, and the column that names the samples."""
     parts = list(samples.values())
-    key = "input" if any("sample" in part.obs for part in parts) else "sample"
+    key = next(name for name in FILE_COLUMNS if not any(name in part.obs for part in parts))
     if len(parts) == 1:
         parts[0].obs[key] = pd.Categorical([*samples] * parts[0].n_obs)
         return parts[0], key
@@ -39,7 +42,7 @@ def join_samples(samples: Mapping[str, AnnData]) -> tuple[AnnData, str]:
         for name, part in samples.items()
     }
     adata = ad.concat(bare, label=key, index_unique="_", merge="first")
-    obs = pd.concat([part.obs for part in parts], ignore_index=True).drop(columns=key, errors="ignore")
+    obs = pd.concat([part.obs for part in parts], ignore_index=True)
     adata.obs = adata.obs.join(obs.set_axis(adata.obs_names).apply(_savable))
     return adata, key
 
@@ -67,12 +70,15 @@ def read_metadata(source: Path | pd.DataFrame) -> pd.DataFrame:
 
 def add_metadata(adata: AnnData, table: pd.DataFrame, sample_key: str) -> None:
     """Add the columns of a table, by whichever of them names every sample, or else most cells."""
-    for key in table:
-        if (rows := _rows_by_sample(adata, table[key], sample_key)) is not None:
+    for in_part, key in product((False, True), table):
+        keys = [name for name in dict.fromkeys([sample_key, key]) if name in adata.obs]
+        found = (_rows_by_sample(adata.obs[name], table[key], in_part=in_part) for name in keys)
+        if (rows := next((one for one in found if one is not None), None)) is not None:
             break
     else:
         key, rows = table.columns[0], _rows_by_cell(adata, table.iloc[:, 0].astype(str), sample_key)
-    for name, column in table.drop(columns=key).items():
+    logger.info(f"Matched the metadata by its column {key!r}.")
+    for name, column in table.drop(columns=[key, ""], errors="ignore").items():
         values = _savable(as_typed(column).reset_index(drop=True).reindex(rows.to_numpy())).array
         if (
             name in adata.obs
@@ -83,12 +89,13 @@ def add_metadata(adata: AnnData, table: pd.DataFrame, sample_key: str) -> None:
         adata.obs[name] = values
 
 
-def _rows_by_sample(adata: AnnData, names: pd.Series, sample_key: str) -> pd.Series | None:
+def _rows_by_sample(samples: pd.Series, names: pd.Series, *, in_part: bool) -> pd.Series | None:
     """Return each cell's row, if this column names every sample once."""
-    by = adata.obs[names.name if names.name in adata.obs else sample_key].astype(str)
-    places = {str(name): place for place, name in enumerate(names)}
-    rows = by.map({sample: _row_of(sample, places) for sample in by.unique()})
-    return rows if len(places) == len(names) and rows.nunique() == by.nunique() else None
+    samples, places = samples.astype(str), {str(name): place for place, name in enumerate(names)}
+    rows = samples.map(
+        {name: _row_of(name, places) if in_part else places.get(name) for name in samples.unique()}
+    )
+    return rows if len(places) == len(names) and rows.nunique() == samples.nunique() else None
 
 
 def _rows_by_cell(adata: AnnData, names: pd.Series, sample_key: str) -> pd.Series:
@@ -110,4 +117,14 @@ def _row_of(sample: str, places: Mapping[str, int]) -> int | None:
         return places[sample]
     cuts = [-1, *(found.start() for found in re.finditer(r"[-_. ]", sample)), len(sample)]
     parts = {sample[low + 1 : high] for low, high in combinations(cuts, 2)} & places.keys()
+    # A bare number may as well be that of the row.
+    parts = {part for part in parts if not part.isdigit()}
     return places[parts.pop()] if len(parts) == 1 else None
+
+
+def name_alike(adata: AnnData, names_by_id: dict[str, str]) -> None:
+    """Give genes the names that their identifiers had in earlier samples, as repeated symbols may differ."""
+    if "gene_ids" in adata.var and adata.var["gene_ids"].is_unique:
+        names = [names_by_id.setdefault(id_, name) for name, id_ in adata.var["gene_ids"].items()]
+        if len(set(names)) == len(names):
+            adata.var_names = names

@@ -17,6 +17,7 @@ _ANNOTATION = re.compile(
     r"|(log1p)?(total|n|num)(counts?|umis?|reads?|genes?|features?)(bycounts|rna|mt|ribo|detected)?"
     r"|(pct|percent)(counts)?(mt|mito|ribo)|lib(rary)?size|sizefactor"
     r"|(seurat)?cluster(s|id)?|leiden|louvain|cell(id|index|type|barcode)|barcode|fov|origident"
+    r"|(cell|nucleus)?(area|volume)|(center|centroid|min|max|spatial|coord)[xyz]|[xyz](centroid|location|coord)"
     r"|(batch|sample|donor|patient|plate|condition|replicate|timepoint|group|label)(id)?"
 )
 _NOT_GENES = {
@@ -41,6 +42,10 @@ def is_annotation(name: str) -> bool:
 
 def without_table_strays(adata: AnnData) -> AnnData:
     """Leave out a table's rows and columns of totals, and of numbers that only annotate the others."""
+    # CosMx gives the transcripts outside any cell the number 0.
+    if "cell_ID" in adata.obs and (outside := adata.obs["cell_ID"] == 0).any() and outside.mean() < 0.5:
+        logger.warning(f"Left out {outside.sum():,} rows with cell_ID 0, which are no cells.")
+        adata = adata[~outside].copy()
     for axis, kind in enumerate(("row", "column")):
         names = (adata.obs_names, adata.var_names)[axis]
         lines = sparse.csr_matrix(adata.X.T if axis else adata.X)
@@ -78,13 +83,16 @@ def without_other_features(adata: AnnData) -> AnnData:
     """Keep the genes, by the kinds that a file declares and by the names that other features have."""
     kinds, names = pd.Series("", range(adata.n_vars), object), adata.var_names.tolist()
     for key in (key for key in _KIND_COLUMNS if key in adata.var):
-        declared = adata.var[key].astype(object).fillna("unknown").to_numpy()
+        declared = adata.var[key].astype(object).fillna("").to_numpy()
         is_gene = np.isin(declared, _GENE_KINDS)
-        if key == _KIND_COLUMNS[0] and not is_gene.any() and len(set(declared)) > 1:
+        if key == _KIND_COLUMNS[0] and not is_gene.any() and len(set(declared) - {""}) > 1:
             raise InputError(
                 f"it mixes {some_names(sorted(set(declared)))}, and no genes. Save one kind alone."
             )
-        kinds = kinds.mask(~is_gene & is_gene.any(), declared)
+        is_biotype = key != _KIND_COLUMNS[0] and any(
+            re.search("RNA$|pseudogene", kind) for kind in set(declared[~is_gene])
+        )
+        kinds = kinds.mask(~is_gene & is_gene.any() & (not is_biotype), declared)
     for kind, pattern in _NOT_GENES.items():
         named = np.array(list(map(bool, map(re.compile(pattern).search, names)))) & (kinds == "")
         # A file of spike-ins or antibodies alone is meant as it is.

@@ -160,7 +160,10 @@ def _read_wide(
 def _annotation_columns(rows: list[list[str]], header: list[str]) -> list[int]:
     """Find columns by name, and at either edge those that are mostly words, or alone in having fractions."""
     found = {place for place in range(1, len(header)) if is_annotation(header[place])}
-    is_whole = np.mean([_is_fraction(field) for field in rows[0][1:]]) < 0.1
+    # Alone, "y" is a gene of flies.
+    found |= {header.index("x"), header.index("y")} if {"x", "y"} <= set(header[1:]) else set()
+    some = range(1, len(header), len(header) // 200 + 1)
+    is_whole = np.mean([any(_is_fraction(row[place]) for row in rows) for place in some]) < 0.1
 
     def stands_out(field: str) -> bool:
         if _NUMBER.fullmatch(field):
@@ -195,7 +198,7 @@ def _named_rows(table: pd.DataFrame) -> pd.DataFrame:
         if not first.is_unique:
             first = first + "_" + second
         elif (
-            (first.astype(int).diff().dropna() == 1).all()
+            (first.astype(float).diff().dropna() == 1).all()
             and not second.str.isdigit().all()
             and second.nunique() > 0.9 * len(second)
         ):

@@ -10,10 +10,13 @@ from countsplit._store.comparisons import (
     read_sizes,
 )
 from countsplit._store.inputs import read_clusters
+from countsplit._store.latent import batch_columns
+from countsplit._store.merged import recipe_of
+from countsplit._store.predicted import batches_among
 from countsplit._store.provenance import require_train_origin
 from countsplit._store.record import split_record
 from countsplit._store.results import cluster_table, result_slots, writing
-from countsplit._store.slots import check_key, require_writable
+from countsplit._store.slots import check_key, read_record, require_writable
 from countsplit._store.split import read_split
 
 # Flagged clusters condemn the whole split once they hold this share of the cells.
@@ -34,7 +37,8 @@ def diagnose(
 
     A theta that is too large, as in a Poisson split of overdispersed counts, makes the folds covary
     positively, and one that is too small negatively. Either gives false markers. A split is flagged if the
-    bulk of the informative genes puts theta off by a factor of more than 1.75, beyond doubt.
+    bulk of the informative genes puts theta off by a factor of more than 1.75, beyond doubt. Batches
+    that the clustering or theta allowed for are allowed for here too.
 
     Parameters
     ----------
@@ -74,11 +78,16 @@ def diagnose(
     """
     require_writable(adata)
     check_key(key_added)
-    require_train_origin(adata, groupby, assume_independent=assume_independent)
+    origin = require_train_origin(adata, groupby, assume_independent=assume_independent)
+    known = [
+        *batch_columns(recipe_of(origin).get("batch_key")),
+        *read_record(adata).get("theta", {}).get("covariates", ()),
+    ]
+    batches = batches_among(adata, [key for key in dict.fromkeys(map(str, known)) if key in adata.obs])
     codes, names = read_clusters(adata, groupby)
     split, sizes = split_record(adata), read_sizes(adata, size_factors)
     with threads(n_jobs):
-        covariances, overall, each = diagnose_split(read_split(adata), codes, sizes)
+        covariances, overall, each = diagnose_split(read_split(adata), codes, sizes, batches)
 
     clusters = cluster_table(codes, names).join(pd.DataFrame(each)).set_axis(pd.Index(names, dtype=object))
     widespread = np.average(clusters["flagged"], weights=clusters["n_cells"]) >= _FLAGGED_SHARE

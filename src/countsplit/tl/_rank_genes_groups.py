@@ -165,6 +165,7 @@ def rank_genes_groups(
         "groupby": groupby,
         "reference": ", ".join(as_names(reference)),
         "references": None if np.isscalar(reference) else as_names(reference),
+        "by_direction_only": minor or None,
         "within": within,
         "conserved": conserved,
         "min_logfoldchange": min_logfoldchange or None,

@@ -30,6 +30,9 @@ def why_not_estimates(block: Block) -> str | None:
         and np.abs(thousandths - thousandths.round()).max() < 0.05
     ):
         return "its points seem to mark thousands"
+    totals = np.add.reduceat(np.append(block.data, 0), block.indptr[:-1])[np.diff(block.indptr) > 0]
+    if len(totals) >= 10 and totals.std() < 0.002 * totals.mean():
+        return "every cell has the same total, so it was normalised"
     # Undoing a logarithm turns a cell's values into whole multiples of the least.
     levels = (np.unique(block.data[low:high]).astype(float) for low, high in pairwise(block.indptr[:51]))
     rows = [row[row > 0] for row in levels if (row > 0).sum() > 3 and row[-1] < 50]
@@ -41,7 +44,11 @@ def why_not_estimates(block: Block) -> str | None:
         ):
             return "it holds logarithms"
     # Estimated counts keep a long tail, and mostly many whole numbers too.
-    if (values % 1 > 0).mean() > 0.95 and values.max() < min(25, 12 * np.median(values)):
+    if (
+        (values % 1 > 0).mean() > 0.95
+        and np.median(values) > 1.2
+        and values.max() < min(25, 12 * np.median(values))
+    ):
         return "it seems to hold logarithms"
     return None
 

@@ -25,6 +25,7 @@ _OVERESTIMATE = 4.0
 # Genes differ by this much in their ratio, which bounds the say of the best measured ones.
 _SPREAD = 0.3
 _HUBER = 1.0
+_TABLE_VALUES = 2**21
 _TOLERATED_RATIO, _CRITICAL_Z = 1.75, 4.0
 
 
@@ -50,28 +51,62 @@ class Finding(NamedTuple):
 
 
 def diagnose_split(
-    split: Split, labels: np.ndarray, sizes: np.ndarray | None = None
+    split: Split, labels: np.ndarray, sizes: np.ndarray | None = None, batches: np.ndarray | None = None
 ) -> tuple[Covariances, Finding, list[Finding]]:
-    """Return the covariances, a finding for all clusters, and one for each."""
+    """Return the covariances within `batches`, a finding for all clusters, and one for each."""
     folds = split.train.by_cell, split.test.by_cell
     train_sizes, test_sizes = (
         normalize_or_refuse(fold, np.minimum(labels, 0), sizes).sizes for fold in folds
     )
-    covariances = _fold_covariances(*folds, train_sizes, test_sizes, labels)
+    covariances = _fold_covariances(*folds, train_sizes, test_sizes, labels, batches)
     dispersions = _cluster_dispersions(split.theta, labels)
     each = [_judge(covariances, dispersions, slice(place, place + 1)) for place in range(len(dispersions))]
     return covariances, _judge(covariances, dispersions, slice(None)), each
 
 
 def _fold_covariances(
-    train: Rows, test: Rows, train_sizes: np.ndarray, test_sizes: np.ndarray, clusters: np.ndarray
+    train: Rows,
+    test: Rows,
+    train_sizes: np.ndarray,
+    test_sizes: np.ndarray,
+    clusters: np.ndarray,
+    batches: np.ndarray | None,
 ) -> Covariances:
-    """Correlate the folds' Pearson residuals within clusters; cells of cluster -1 take no part.
+    """Correlate the folds' Pearson residuals within clusters and batches; cluster -1 takes no part."""
+    n_clusters, batches = clusters.max() + 1, np.zeros_like(clusters) if batches is None else batches
+    step = max(_TABLE_VALUES // (n_clusters * test.shape[1]), 1)
+    totals: np.ndarray = np.zeros((1, 1, 1))
+    for low in range(0, batches.max() + 1, step):
+        inside = (batches >= low) & (batches < low + step) & (clusters >= 0)
+        strata, n_batches = (
+            np.where(inside, (batches - low) * n_clusters + clusters, -1),
+            min(step, batches.max() + 1 - low),
+        )
+        moments = _moments(train, test, train_sizes, test_sizes, strata, n_batches * n_clusters)
+        totals = totals + moments.reshape(len(moments), n_batches, n_clusters, -1).sum(axis=1)
+    product, variance, scatter_a, scatter_b, squares_a, squares_b, unit, coincidences, counts, n = totals
+    varying = np.minimum(scatter_a - 1e-9 * squares_a, scatter_b - 1e-9 * squares_b) > 0
+    error = np.where(
+        varying & (coincidences >= _MIN_COINCIDENCES) & (variance > 0), np.sqrt(variance), np.nan
+    )
+    correlations = np.where(varying, ratio(product, np.sqrt(scatter_a * scatter_b)).clip(-1, 1), np.nan)
+    scores, relative_error = product / error, error / np.maximum(unit, 1e-300)
+    return Covariances(correlations, scores, scores * relative_error, relative_error, ratio(counts, n))
+
+
+def _moments(
+    train: Rows,
+    test: Rows,
+    train_sizes: np.ndarray,
+    test_sizes: np.ndarray,
+    clusters: np.ndarray,
+    n_clusters: int,
+) -> np.ndarray:
+    """Return the sums that `_fold_covariances` adds up over batches, each as clusters by genes.
 
     Each fold needs size factors of its own: the error of a shared one would be a covariance in itself.
     """
-    used = (clusters >= 0) & (train_sizes > 0) & (test_sizes > 0)
-    n_clusters, labels = clusters.max() + 1, np.maximum(clusters, 0)
+    used, labels = (clusters >= 0) & (train_sizes > 0) & (test_sizes > 0), np.maximum(clusters, 0)
     s, t = np.where(used, train_sizes, 1), np.where(used, test_sizes, 1)
     shared, balance = np.sqrt(s * t), np.sqrt(t / s)
 
@@ -104,15 +139,10 @@ def _fold_covariances(
     # Overdispersion makes deep cells noisier in both folds, which widens the law of their product.
     excess_a, excess_b = np.maximum(scatter_a - n * mean_a, 0), np.maximum(scatter_b - n * mean_b, 0)
     depth_spread = np.maximum(ratio(n * sum_st, sum_s * sum_t) - 1, 0)
-    error = np.sqrt(ratio(scatter_a * scatter_b + excess_a * excess_b * depth_spread, n - 1))
-
+    variance = ratio(scatter_a * scatter_b + excess_a * excess_b * depth_spread, n - 1)
     coincidences = n * np.expm1(-ratio(sum_a, n)) * np.expm1(-ratio(sum_b, n))
-    varying = np.minimum(scatter_a - 1e-9 * aa, scatter_b - 1e-9 * bb) > 0
-    error[~varying | (coincidences < _MIN_COINCIDENCES)] = np.nan
-    relative_error = error / np.maximum(mean_a * mean_b * sum_shared, 1e-300)
-    correlations = np.where(varying, ratio(product, np.sqrt(scatter_a * scatter_b)).clip(-1, 1), np.nan)
-    scores = product / error
-    return Covariances(correlations, scores, scores * relative_error, relative_error, ratio(sum_a + sum_b, n))
+    parts = product, variance, scatter_a, scatter_b, aa, bb, mean_a * mean_b * sum_shared, coincidences
+    return np.array(np.broadcast_arrays(*parts, sum_a + sum_b, n))
 
 
 def _cluster_dispersions(theta: Theta, clusters: np.ndarray) -> np.ndarray:
