@@ -181,10 +181,16 @@ FUNCTIONS = {
     "tl.diagnose": lambda adata: cs.tl.diagnose(adata, "train_cluster"),
     "tl.pseudotime": cs.tl.pseudotime,
     "tl.glm (linear)": lambda adata: cs.tl.glm(adata, "~ train_pseudotime"),
+    "... conserved": lambda adata: cs.tl.rank_genes_groups(adata, "train_cluster", conserved="donor"),
+    "tl.lineages": lambda adata: cs.tl.lineages(adata, n_lineages=2),
+    "tl.programs": lambda adata: cs.tl.programs(adata, n_programs=5),
     "tl.select": lambda adata: cs.tl.select(adata, over="resolution"),
     "tl.refine": lambda adata: cs.tl.refine(adata, "train_cluster"),
     "tl.audit": lambda adata: cs.tl.audit(adata, "foreign"),
     'holdout="genes"': lambda adata: cs.tl.rank_genes_groups(adata, "foreign", holdout="genes"),
+    "... subclusters": lambda adata: cs.tl.cluster(
+        adata, restrict_to=("train_cluster", "0"), key_added="sub"
+    ),
     "tl.rederive": lambda adata: cs.tl.rederive(adata, "foreign"),
     "tl.stability (3 splits)": lambda adata: cs.tl.stability(adata, "train_cluster", n_repeats=3),
 }

@@ -200,6 +200,11 @@ class TestOptions:
         monkeypatch.setattr(_outputs, "write", fail)
         assert "No space left" in refuse(adata)
 
+    def test_lack_of_room_is_found_before_the_analysis(self, adata, monkeypatch):
+        usage = _outputs.shutil.disk_usage(".")._replace(free=1000)
+        monkeypatch.setattr(_outputs.shutil, "disk_usage", lambda _: usage)
+        assert "0.0 MB free" in refuse(adata)
+
     def test_an_interrupt_among_the_renames_restores_earlier_results(self, adata, monkeypatch):
         def interrupt(origin, target, replace=Path.replace):
             replace(origin, target)

@@ -1,6 +1,8 @@
 """What `run` and `audit` share: their options, and the way from INPUT to DIR."""
 
+import errno
 import logging
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -100,6 +102,8 @@ def execute(
         adata = read_input(options)
         check_savable(adata, output)
         findings = analyse(adata, options)
+        # Before the files, in case the disk fills up.
+        click.echo(f"\n{summary(findings)}")
         notes.insert(0, f"Command: {options.command()}")
         title = f"Clusters of {some_names([path.resolve().name for path in options.sources], 3)}"
         names = save(
@@ -112,7 +116,6 @@ def execute(
             notes=notes,
             overwrite=overwrite,
         )
-    click.echo(f"\n{summary(findings)}")
     click.echo(f"Wrote {', '.join(names)} to {click.format_filename(output)}.")
     if findings.has_dependent_folds:
         click.echo(
@@ -153,4 +156,10 @@ def _one_line_errors() -> Iterator[None]:
     except MemoryError as error:
         raise click.ClickException("Out of memory. Give a subset, or an h5ad file with --lazy.") from error
     except (KeyError, OSError, ValueError) as error:
+        # A draft's hidden path would mean nothing to the user.
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            cause = os.strerror(error.errno)
+            raise click.ClickException(
+                f"Cannot write: {cause}. Make room, or choose another disk with -o."
+            ) from error
         raise click.ClickException(for_command_line(error)) from error

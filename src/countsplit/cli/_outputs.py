@@ -1,11 +1,13 @@
 """The files of a run, which appear together or not at all."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
 from countsplit import get
 from countsplit._files import is_zarr, overlaps, workspace
@@ -36,8 +38,17 @@ def check_folder(folder: Path, inputs: Sequence[Path], *, overwrite: bool) -> No
 
 
 def check_savable(adata: AnnData, folder: Path) -> None:
-    """Find out before the work starts whether the input's own annotations can be written again."""
+    """Find out before the work starts whether the input can be written again, and has room."""
     with _workspace_near(folder) as hidden:
+        matrices = [adata.X, *(adata.layers[name] for name in adata.layers if name is not None)]
+        n_bytes = sum(
+            matrix.data.nbytes + matrix.indices.nbytes for matrix in matrices if sparse.issparse(matrix)
+        )
+        if (free := shutil.disk_usage(hidden).free) < n_bytes:
+            raise InputError(
+                f"The counts alone need {n_bytes / 1e6:,.1f} MB, and the disk has {free / 1e6:,.1f} MB free. "
+                "Make room, or choose another disk with -o."
+            )
         write(AnnData(obs=adata.obs, var=adata.var, uns=dict(adata.uns)), Path(hidden, RESULT))
 
 
