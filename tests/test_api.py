@@ -24,7 +24,7 @@ FUNCTIONS = {
 EXAMPLES = [test for module in MODULES for test in doctest.DocTestFinder().find(module) if test.examples]
 
 # These say what a call is about, and may come by position even where they have a default.
-SUBJECTS = {"name", "groupby", "group", "time", "n_cells", "n_genes"}
+SUBJECTS = {"metadata", "name", "groupby", "group", "time", "n_cells", "n_genes"}
 
 
 @pytest.mark.parametrize("module", PUBLIC_MODULES, ids=lambda module: module.__name__)

@@ -10,7 +10,8 @@ from anndata import AnnData
 
 from countsplit._core.latent.clusters import ClusterSettings
 from countsplit._core.latent.lineages import Placement, fit_tree
-from countsplit._core.latent.trajectories import above_noise, diffusion_times, straight_times
+from countsplit._core.latent.neighbors import connectivities, nearest_neighbors
+from countsplit._core.latent.trajectories import above_noise, straight_times
 from countsplit._core.seeds import generator
 from countsplit._core.split import Counts
 from countsplit._store.callbacks import call_on_fold, one_per_cell
@@ -21,6 +22,8 @@ from countsplit._store.predicted import read_target
 from countsplit._store.provenance import Entry, Fit, recorded_cells
 from countsplit._store.record import content_name
 
+# scanpy's diffusion map has 15 components.
+_MIN_DIFFUSION_CELLS = 20
 _SIZES = ("n_pcs", "n_top_genes", "n_neighbors")
 
 
@@ -111,7 +114,7 @@ class Ordering:
             times = (
                 straight_times(points, start)
                 if is_straight
-                else diffusion_times(points, start, self.settings)
+                else _diffusion_times(points, start, self.settings)
             )
         return np.where(np.isfinite(times), times, np.nan)
 
@@ -121,3 +124,24 @@ def _as_times(result: Any, n_cells: int) -> np.ndarray:
     if not pd.api.types.is_numeric_dtype(values):
         raise ValueError("The function must return numbers. For labels, pass it to cs.tl.cluster.")
     return values.to_numpy(float, na_value=np.nan)
+
+
+def _diffusion_times(points: np.ndarray, start: int | None, settings: ClusterSettings) -> np.ndarray:
+    """Return scanpy's diffusion pseudotime from the cell `start`, or from one end of the first axis."""
+    import scanpy as sc
+
+    if len(points) < _MIN_DIFFUSION_CELLS:
+        raise ValueError(
+            f"{len(points)} cells are too few for diffusion (it needs {_MIN_DIFFUSION_CELLS}). "
+            "Use method='pca'."
+        )
+    graph = connectivities(points, nearest_neighbors(points, settings.n_neighbors, generator(settings.seed)))
+    scratch = AnnData(points, obsp={"connectivities": graph})
+    scratch.uns["neighbors"] = {
+        "connectivities_key": "connectivities",
+        "params": {"n_neighbors": settings.n_neighbors},
+    }
+    scratch.uns["iroot"] = int(points[:, 0].argmin()) if start is None else start
+    sc.tl.diffmap(scratch, random_state=settings.seed % 2**31)
+    sc.tl.dpt(scratch)
+    return scratch.obs["dpt_pseudotime"].to_numpy(float)

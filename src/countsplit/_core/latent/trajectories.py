@@ -3,12 +3,6 @@
 import numpy as np
 
 from countsplit._core.arithmetic import ratio
-from countsplit._core.latent.clusters import ClusterSettings
-from countsplit._core.latent.neighbors import connectivities, nearest_neighbors
-from countsplit._core.seeds import generator
-
-# scanpy's diffusion map has 15 components.
-_MIN_DIFFUSION_CELLS = 20
 
 
 def above_noise(points: np.ndarray) -> np.ndarray:
@@ -39,25 +33,3 @@ def straight_times(points: np.ndarray, start: int | None) -> np.ndarray:
         noise = np.sort(squares)[:2][-1]
         times = np.sqrt(np.maximum(squares - noise, 0))
     return (times - times.min()) / max(np.ptp(times), 1e-300)
-
-
-def diffusion_times(points: np.ndarray, start: int | None, settings: ClusterSettings) -> np.ndarray:
-    """Return scanpy's diffusion pseudotime from the cell `start`, or from one end of the first axis."""
-    import scanpy as sc
-    from anndata import AnnData
-
-    if len(points) < _MIN_DIFFUSION_CELLS:
-        raise ValueError(
-            f"{len(points)} cells are too few for diffusion (it needs {_MIN_DIFFUSION_CELLS}). "
-            "Use method='pca'."
-        )
-    graph = connectivities(points, nearest_neighbors(points, settings.n_neighbors, generator(settings.seed)))
-    scratch = AnnData(points, obsp={"connectivities": graph})
-    scratch.uns["neighbors"] = {
-        "connectivities_key": "connectivities",
-        "params": {"n_neighbors": settings.n_neighbors},
-    }
-    scratch.uns["iroot"] = int(points[:, 0].argmin()) if start is None else start
-    sc.tl.diffmap(scratch, random_state=settings.seed % 2**31)
-    sc.tl.dpt(scratch)
-    return scratch.obs["dpt_pseudotime"].to_numpy(float)

@@ -31,7 +31,7 @@ def why_not_estimates(block: Block) -> str | None:
     ):
         return "its points seem to mark thousands"
     totals = np.add.reduceat(np.append(block.data, 0), block.indptr[:-1])[np.diff(block.indptr) > 0]
-    if len(totals) >= 10 and totals.std() < 0.002 * totals.mean():
+    if len(totals) >= 10 and totals.std() < 0.002 * totals.mean() and np.ptp(values):
         return "every cell has the same total, so it was normalised"
     # Undoing a logarithm turns a cell's values into whole multiples of the least.
     levels = (np.unique(block.data[low:high]).astype(float) for low, high in pairwise(block.indptr[:51]))
@@ -42,7 +42,7 @@ def why_not_estimates(block: Block) -> str | None:
             sum((np.abs(own - own.round()) < 0.02).all() and own[0] > 1.5 for own in multiples)
             > len(rows) / 2
         ):
-            return "it holds logarithms"
+            return "it was normalised, and holds logarithms"
     # Estimated counts keep a long tail, and mostly many whole numbers too.
     if (
         (values % 1 > 0).mean() > 0.95
