@@ -168,3 +168,20 @@ def test_a_result_that_train_opposes_is_no_evidence_despite_an_outlier(monkeypat
     options = {"groups": "True", "assume_independent": True}
     assert table_of(adata, "chosen", leak_guard=False, **options).loc[("True", "0"), "pvals"] < 1e-4
     assert table_of(adata, "chosen", **options).loc[("True", "0"), "pvals"] > 0.05
+
+
+def test_groups_that_go_with_strong_batches_keep_their_null_genes():
+    from scenarios import noise
+
+    rng, pvalues = np.random.default_rng(0), []
+    for _ in range(20):
+        batch = np.arange(600) % 3
+        first = rng.random(600) < np.array([0.85, 0.4, 0.1])[batch]
+        effects = (rng.normal(0, 1, (3, 300)) * (np.arange(300) % 2))[batch]
+        adata = noise(rng, 600, 300, effects=effects + np.outer(first, np.arange(300) < 60))
+        adata.obs = adata.obs.assign(first=first, batch=batch.astype(str))
+        cs.tl.rank_genes_groups(adata, "first", covariates="batch", holdout="genes", assume_independent=True)
+        pvalues += list(
+            cs.get.results(adata, groups="True").set_index("names")["pvals"][adata.var_names[60:]]
+        )
+    assert 0.03 < np.mean(np.less(pvalues, 0.05)) < 0.06

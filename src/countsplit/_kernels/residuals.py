@@ -14,12 +14,17 @@ _ONE_IN_HALF_OCTAVES = 254
 
 @kernel
 def _entry_means(
-    genes: np.ndarray, size: float, covariates: np.ndarray, coefficients: np.ndarray, out: np.ndarray
+    genes: np.ndarray,
+    size: float,
+    covariates: np.ndarray,
+    coefficients: np.ndarray,
+    level: int,
+    out: np.ndarray,
 ) -> None:
-    """Fill in fitted means. Without covariates, the coefficients are means at size factor 1."""
+    """Fill in fitted means. Without covariates, each row of `coefficients` has a level's means."""
     if not len(covariates):
         for e in range(len(genes)):
-            out[e] = size * coefficients[genes[e], 0]
+            out[e] = size * coefficients[level, genes[e]]
         return
     for e in range(len(genes)):
         predictor = 0.0
@@ -57,7 +62,8 @@ def residual_sums(
     for row in rows:
         entries = slice(test[0][row], test[0][row + 1])
         genes, counts = test[1][entries], test[2][entries]
-        _entry_means(genes, sizes[row], design[row], coefficients, means)
+        level = strata[row] % len(coefficients)
+        _entry_means(genes, sizes[row], design[row], coefficients, level, means)
         for e in range(len(genes)):
             damping[e] = 1.0 / (1.0 + means[e] * dispersions[genes[e]])
             magnitudes[e] = 1.0 + abs(counts[e] - means[e]) * damping[e] * bin_scales[genes[e]]
@@ -76,7 +82,7 @@ def residual_sums(
 
         entries = slice(train[0][row], train[0][row + 1])
         train_indices, counts = train[1][entries], train[2][entries]
-        _entry_means(train_indices, sizes[row], design[row], coefficients, means)
+        _entry_means(train_indices, sizes[row], design[row], coefficients, level, means)
         for e in range(len(train_indices)):
             damping[e] = 1.0 / (1.0 + means[e] * dispersions[train_indices[e]])
         target = train_strata[strata[row]]
@@ -90,3 +96,23 @@ def residual_sums(
         for gene in genes:
             weighted_test[gene] = 0.0
     return test_strata, train_strata, test_genes, by_feature, by_train, histogram
+
+
+@kernel
+def damped_totals(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    data: np.ndarray,
+    sizes: np.ndarray,
+    design: np.ndarray,
+    coefficients: np.ndarray,
+    dispersions: np.ndarray,
+) -> np.ndarray:
+    """Return each row's sum of a y."""
+    totals, means = np.zeros(len(sizes)), np.empty(len(dispersions))
+    for row in range(len(sizes)):
+        genes, counts = indices[indptr[row] : indptr[row + 1]], data[indptr[row] : indptr[row + 1]]
+        _entry_means(genes, sizes[row], design[row], coefficients, 0, means)
+        for e in range(len(genes)):
+            totals[row] += counts[e] / (1.0 + means[e] * dispersions[genes[e]])
+    return totals

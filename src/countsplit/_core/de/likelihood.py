@@ -6,16 +6,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from countsplit._blocks import Block, map_blocks, sum_blocks
-from countsplit._core.arithmetic import group_sums, membership, ratio
+from countsplit._core.arithmetic import membership, ratio
+from countsplit._core.de.anchors import Anchors
 from countsplit._core.de.data import HeldOut
 from countsplit._core.de.newton import Step, gene_batches, maximise, solve
-from countsplit._core.de.size_grid import tabulate
-from countsplit._core.strata import distinct_rows, similar_rows
+from countsplit._core.de.size_grid import Nodes, SizeGrid, tabulate
 from countsplit._kernels.embedding import normalised_entries
 from countsplit._kernels.glm import tile_terms
+from countsplit._kernels.residuals import damped_totals
 
-_MAX_TABULATED = 256
-_N_CUTS = 40
 _TILE_SIZE, _TILE_GENES = 2**16, 256
 _LARGEST_PREDICTOR = 50.0
 
@@ -23,18 +22,12 @@ _LARGEST_PREDICTOR = 50.0
 class Likelihood(ABC):
     """A design on the cells that take part, grouped into strata of equal or similar rows."""
 
-    def __init__(self, data: HeldOut, design: np.ndarray, cells: np.ndarray, strata: np.ndarray) -> None:
-        self.data, self.design = data, design
-        self.strata = np.full(len(design), -1)
-        self.strata[cells] = strata
-        self.n_cells = np.bincount(strata)
-        self.centres = group_sums(design[cells], strata, len(self.n_cells)) / self.n_cells[:, None]
+    def __init__(self, centres: np.ndarray, exposures: np.ndarray, totals: np.ndarray) -> None:
+        self.centres, self._exposures, self._totals = centres, exposures, totals
 
     def log_expected(self, coefficients: np.ndarray) -> np.ndarray:
         """Return the log of each stratum's fitted counts, as strata by genes."""
-        used = self.strata >= 0
-        exposures = np.bincount(self.strata[used], self.data.norm.sizes[used])
-        return np.log(exposures)[:, None] + self.centres @ coefficients.T
+        return np.log(self._exposures)[:, None] + self.centres @ coefficients.T
 
     def fit(self, start: np.ndarray, basis: np.ndarray) -> np.ndarray:
         """Move the genes that have counts from `start` along the columns of `basis` to the maximum."""
@@ -46,7 +39,7 @@ class Likelihood(ABC):
             return Step(change, (gradient * along).sum(axis=1), np.abs(change @ self.centres.T).max(axis=1))
 
         fit = start.copy()
-        for genes in gene_batches(np.flatnonzero(self.data.norm.totals), basis.shape[1]):
+        for genes in gene_batches(np.flatnonzero(self._totals), basis.shape[1]):
             fit[genes] = maximise(step_at, start[genes], genes)
         return fit
 
@@ -60,18 +53,43 @@ class Likelihood(ABC):
     def weights(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the sums of weights and of squared weights, as strata by genes."""
 
-    def fitted_sizes(self, coefficients: np.ndarray) -> np.ndarray | None:
-        """Return size factors that allow for each gene's fit, if a shift for each level would not do."""
-        return None
+
+def summarise_strata(
+    design: np.ndarray, strata: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each stratum's mean row, and its sum of size factors."""
+    members = membership(strata, strata.max() + 1)
+    return ratio(members @ design, members @ np.ones((len(design), 1))), members @ sizes
 
 
-def make_likelihood(data: HeldOut, design: np.ndarray, cells: np.ndarray) -> Likelihood:
-    """Tabulate a design with few distinct rows; stream any other."""
-    strata = distinct_rows(design[cells])
-    if strata.max() < min(_MAX_TABULATED, max(len(strata) // 8, design.shape[1])):
-        return _Tabulated(data, design, cells, strata)
-    n_cuts = min(_N_CUTS, max(len(strata) // 12, design.shape[1]))
-    return _Streamed(data, design, cells, similar_rows(design[cells], n_cuts, _MAX_TABULATED - n_cuts))
+def make_likelihood(data: HeldOut, design: np.ndarray, anchors: Anchors) -> Likelihood:
+    """Tabulate a design that its anchors describe; stream any other."""
+    strata = summarise_strata(design, anchors.strata, data.norm.sizes)
+    if anchors.shares is None:
+        return _Streamed(data, design, anchors.strata, *strata)
+    table = tabulate(data.test, data.norm.sizes, anchors.strata, anchors.shares)
+    return Tabulated(data, table, anchors.rows, *strata)
+
+
+def fitted_sizes(data: HeldOut, design: np.ndarray, anchors: Anchors, coefficients: np.ndarray) -> np.ndarray:
+    """Return size factors that allow for each gene's fit."""
+    norm, nodes = data.norm, Nodes.spanning(data.norm.sizes[anchors.strata >= 0])
+    if anchors.shares is None:
+        strata = summarise_strata(design, anchors.strata, norm.sizes)
+        return _Streamed(data, design, anchors.strata, *strata).fitted_sizes(coefficients)
+    shares, means = anchors.shares, fitted_means(anchors.rows.reshape(-1, design.shape[1]), coefficients)
+    at_nodes = np.column_stack(
+        [(means / (1 + size * norm.weighting * means)).sum(axis=1) for size in nodes.sizes]
+    )
+    at_nodes, design = at_nodes.reshape(len(anchors.rows), -1), np.ascontiguousarray(design)
+
+    def observed_over_fitted(block: Block) -> np.ndarray:
+        cells, sizes = block.rows, norm.sizes[block.rows]
+        fitted = (nodes.basis(sizes, shares[cells]) * at_nodes[anchors.strata[cells]]).sum(axis=1)
+        observed = damped_totals(*block.arrays, sizes, design[cells], coefficients, norm.weighting)
+        return np.where((anchors.strata[cells] >= 0) & (fitted > 0), ratio(observed, fitted), sizes)
+
+    return np.concatenate(list(map_blocks(observed_over_fitted, data.test, task="size factors")))
 
 
 def _pair_products(design: np.ndarray) -> np.ndarray:
@@ -85,35 +103,52 @@ def _symmetric(pairs: np.ndarray, size: int) -> np.ndarray:
     return pairs[:, np.maximum(place, place.T)]
 
 
-def _exp(predictor: np.ndarray) -> np.ndarray:
+def fitted_means(rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    """Return means at size factor 1, as rows by genes."""
+    predictor = rows @ coefficients.T
     return np.exp(np.clip(predictor, -_LARGEST_PREDICTOR, _LARGEST_PREDICTOR, out=predictor), out=predictor)
 
 
-class _Tabulated(Likelihood):
-    """Reads the counts once; an iteration then costs strata times genes."""
+class Tabulated(Likelihood):
+    """Has read the counts once; an iteration then costs anchors times genes."""
 
-    def __init__(self, data: HeldOut, design: np.ndarray, cells: np.ndarray, strata: np.ndarray) -> None:
-        super().__init__(data, design, cells, strata)
-        self._table = tabulate(data.test, data.norm.sizes, self.strata)
+    def __init__(
+        self, data: HeldOut, table: SizeGrid, rows: np.ndarray, centres: np.ndarray, exposures: np.ndarray
+    ) -> None:
+        super().__init__(centres, exposures, data.norm.totals)
+        self._table, self._dispersions, self._rows = table, data.dispersions, rows.reshape(-1, rows.shape[2])
 
     def derivatives(
         self, coefficients: np.ndarray, genes: np.ndarray, basis: np.ndarray, *, expected: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
-        table = self._table.of_genes(genes)
+        """Return the gradient and the observed or expected information, along the columns of `basis`."""
+        table, design = self._table.of_genes(genes), self._rows @ basis
         score, curvature, weight, _ = table.sums(
-            _exp(self.centres @ coefficients.T), self.data.dispersions[genes]
+            fitted_means(self._rows, coefficients), self._dispersions[genes]
         )
-        design = self.centres @ basis
         pairs = (weight if expected else curvature).T @ _pair_products(design)
         return score.T @ design, _symmetric(pairs, basis.shape[1])
 
     def weights(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        _, _, weight, squared = self._table.sums(_exp(self.centres @ coefficients.T), self.data.dispersions)
+        """Return the sums of weights and of squared weights, as strata by genes."""
+        sums = self._table.sums(fitted_means(self._rows, coefficients), self._dispersions)[2:]
+        weight, squared = np.maximum(sums.reshape(2, len(self.centres), -1, len(coefficients)).sum(axis=2), 0)
         return weight, squared
 
 
 class _Streamed(Likelihood):
     """Reads the counts in every iteration, and holds fitted means for one small tile at a time."""
+
+    def __init__(
+        self,
+        data: HeldOut,
+        design: np.ndarray,
+        strata: np.ndarray,
+        centres: np.ndarray,
+        exposures: np.ndarray,
+    ) -> None:
+        super().__init__(centres, exposures, data.norm.totals)
+        self.data, self.design, self.strata = data, design, strata
 
     def _tiles(
         self,
@@ -171,7 +206,7 @@ class _Streamed(Likelihood):
         return gradient, _symmetric(pairs, size)
 
     def weights(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        genes, n_strata = np.arange(len(coefficients)), len(self.n_cells)
+        genes, n_strata = np.arange(len(coefficients)), len(self.centres)
 
         def summarise(block: Block) -> tuple[np.ndarray, np.ndarray]:
             weight, squared = np.zeros((2, n_strata, len(genes)))
@@ -198,3 +233,8 @@ class _Streamed(Likelihood):
 
         factors = map_blocks(observed_over_fitted, self.data.test, task="size factors")
         return norm.sizes * np.concatenate(list(factors))
+
+
+def cell_model(design: np.ndarray, anchors: Anchors, fit: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
+    """Return a fit as `summarise_residuals` takes it: if it can be, as means, which spares an exponential."""
+    return (None, fitted_means(anchors.rows[:, 0], fit)) if anchors.is_discrete else (design, fit)

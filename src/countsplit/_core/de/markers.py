@@ -21,7 +21,7 @@ def each_against_rest(data: HeldOut, groups: np.ndarray, tested: Sequence[int]) 
     everyone = SizeGrid(table.counts.sum(axis=0)[None], table.exposures.sum(axis=0)[None], table.sizes)
     null_means = _fit_means(everyone, data.norm.totals[None], data.dispersions)
     _, _, weight, squared = table.sums(null_means.repeat(len(table.counts), axis=0), data.dispersions)
-    residuals = summarise_residuals(data, groups, None, null_means[0], (weight, squared))
+    residuals = summarise_residuals(data, groups, None, null_means, (weight, squared))
     overall = [part.sum(axis=0) for part in residuals.strata]
     totals = data.norm.totals
 

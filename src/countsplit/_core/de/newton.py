@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-_MAX_ITERATIONS = 30
+from countsplit._kernels.symmetric import invert_roots, solve_each
+
+# The longest change of a log mean in each step. Far above the data the NB likelihood is almost linear, and a
+# full step would overshoot.
+STEP_LIMITS = 2.0 * 0.95 ** np.arange(30)
 # On the squared length of the last step in standard errors; the error left after it is far smaller.
-_TOLERANCE = 1e-4
-_MAX_STEP = 2.0
+TOLERANCE = 1e-4
 
 
 class Step(NamedTuple):
@@ -23,27 +26,36 @@ def maximise(
     step_at: Callable[[np.ndarray, np.ndarray], Step], start: np.ndarray, genes: np.ndarray
 ) -> np.ndarray:
     """Move the parameters of `genes` from `start` to the maximum, by `step_at(parameters, genes)`."""
-    parameters, active = start.copy(), np.arange(len(genes))
-    for iteration in range(_MAX_ITERATIONS):
-        if not len(active):
+    parameters, held, active = start.copy(), np.arange(len(genes)), np.ones(len(genes), bool)
+    for limit in STEP_LIMITS:
+        if not active.any():
             break
-        step = step_at(parameters[active], genes[active])
-        # Far above the data the NB likelihood is almost linear, and a full step would overshoot.
-        limit = _MAX_STEP * 0.95**iteration
-        parameters[active] += step.change * (limit / np.maximum(step.reach, limit))[:, None]
-        active = active[step.squared_length > _TOLERANCE]
+        # Picking genes out of a table costs as much as a step for them.
+        if active.mean() < 0.5:
+            held, active = held[active], active[active]
+        step = step_at(parameters[held], genes[held])
+        parameters[held] += step.change * (active * limit / np.maximum(step.reach, limit))[:, None]
+        active &= step.squared_length > TOLERANCE
     return parameters
 
 
-def with_ridge(information: np.ndarray) -> np.ndarray:
-    """Make a stack of matrices invertible; they are singular for genes without counts in some stratum."""
-    ridge = 1e-11 * np.trace(information, axis1=1, axis2=2) + 1e-12
-    return information + ridge[:, None, None] * np.eye(information.shape[1])
-
-
 def solve(information: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Solve a system for each gene."""
-    return np.linalg.solve(with_ridge(information), right)
+    """Solve a symmetric system for each gene, with a ridge in case it is singular."""
+    solutions = np.array(right.mT, float, order="C")
+    solve_each(np.ascontiguousarray(information, float), solutions)
+    return solutions.mT
+
+
+def invert(information: np.ndarray) -> np.ndarray:
+    """Return each gene's covariance."""
+    return solve(information, np.broadcast_to(np.eye(information.shape[1]), information.shape))
+
+
+def inverse_roots(information: np.ndarray) -> np.ndarray:
+    """Return for each gene the upper triangle R for which R' information R is the identity."""
+    roots = np.zeros(information.shape)
+    invert_roots(np.ascontiguousarray(information, float), roots)
+    return roots.mT
 
 
 def gene_batches(genes: np.ndarray, n_columns: int) -> list[np.ndarray]:

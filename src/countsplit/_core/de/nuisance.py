@@ -2,20 +2,29 @@
 
 import numpy as np
 
+from countsplit._core.de.anchors import Anchors
+from countsplit._core.de.data import HeldOut
 from countsplit._core.de.joint import joint_deviates
-from countsplit._core.de.likelihood import Likelihood
+from countsplit._core.de.likelihood import Likelihood, cell_model
 from countsplit._core.de.newton import gene_batches, solve
 from countsplit._core.de.residuals import Residuals, summarise_residuals
 from countsplit._core.de.score import score_test
 
 
-def residuals_at(likelihood: Likelihood, null: np.ndarray, basis: np.ndarray, n_free: int) -> Residuals:
-    """Summarise the residuals of a null fit, in the strata that bear on the tested columns of `basis`."""
+def residuals_at(
+    data: HeldOut,
+    design: np.ndarray,
+    anchors: Anchors,
+    likelihood: Likelihood,
+    null: np.ndarray,
+    tested: np.ndarray,
+) -> Residuals:
+    """Summarise the residuals of a null fit, in the strata that bear on the `tested` directions."""
     # The columns are orthogonal, so a level that a contrast leaves out has zeros there.
-    bearing = np.abs(likelihood.centres @ basis[:, n_free:]).max(axis=1) > 1e-9
-    strata = np.where(bearing[likelihood.strata], likelihood.strata, -1)
+    bearing = np.abs(likelihood.centres @ tested).max(axis=1) > 1e-9
     weight, squared = (part * bearing[:, None] for part in likelihood.weights(null))
-    return summarise_residuals(likelihood.data, strata, likelihood.design, null, (weight, squared))
+    strata = np.where(bearing[anchors.strata], anchors.strata, -1)
+    return summarise_residuals(data, strata, *cell_model(design, anchors, null), (weight, squared))
 
 
 def adjust_for_nuisance(

@@ -48,10 +48,13 @@ def summarise_residuals(
     coefficients: np.ndarray,
     weights: tuple[np.ndarray, np.ndarray],
 ) -> Residuals:
-    """Summarise a fit, given its `weights` by stratum. With no design, `coefficients` are the means."""
+    """Summarise a fit, given its `weights` by stratum.
+
+    With no design, `coefficients` are means at size factor 1, in rows through which the strata cycle.
+    """
     sizes, means, dispersions = data.norm.sizes, data.norm.means, data.dispersions
     design = np.empty((len(strata), 0)) if design is None else np.ascontiguousarray(design)
-    coefficients = np.ascontiguousarray(coefficients).reshape(len(means), -1)
+    coefficients = np.ascontiguousarray(coefficients)
     spread = np.sqrt(means * (1 + means * data.norm.dispersions)) + 1
     bin_scales = 6 * (1 + means * dispersions) / spread
     n_strata = len(weights[0])

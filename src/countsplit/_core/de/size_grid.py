@@ -20,6 +20,42 @@ _TOLERANCE, _DEEP_TOLERANCE = 1e-5, 1e-3
 _WIDEST_RANGE = 1e8
 
 
+class Nodes(NamedTuple):
+    """Chebyshev nodes on a range of log size factors."""
+
+    centre: float
+    radius: float
+    number: int
+
+    @classmethod
+    def spanning(cls, sizes: np.ndarray) -> "Nodes":
+        """Take as many as these size factors need."""
+        high = np.log(sizes.max())
+        low = max(np.log(sizes[sizes > 0].min()), high - np.log(_WIDEST_RANGE))
+        radius, tolerance = max((high - low) / 2, 1e-3), min(_TOLERANCE, _DEEP_TOLERANCE * np.exp(low - high))
+        # The function has poles at distance pi from the real axis, which sets the rate of convergence.
+        number = NODE_STRIDE * int(np.ceil(-np.log(tolerance) / np.arcsinh(np.pi / radius) / NODE_STRIDE))
+        return cls((low + high) / 2, radius, number)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The size factors of the nodes."""
+        return np.exp(self.centre + self.radius * chebpts1(self.number))
+
+    def basis(self, sizes: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """Return each cell's weight at every node of every anchor."""
+        places = ((np.log(np.maximum(sizes, 1e-300)) - self.centre) / self.radius).clip(-1, 1)
+        inverse = np.linalg.inv(chebvander(chebpts1(self.number), self.number - 1))
+        by_size = chebvander(places, self.number - 1) @ inverse
+        return (shares[:, :, None] * by_size[:, None]).reshape(len(sizes), -1)
+
+    def exposures(self, sizes: np.ndarray, strata: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """Return the sums of size factors, as strata by anchors by nodes."""
+        cells = np.flatnonzero((strata >= 0) & (sizes > 0))
+        weights = self.basis(sizes[cells], shares[cells] * sizes[cells, None])
+        return group_sums(weights, strata[cells], strata.max() + 1).reshape(-1, shares.shape[1], self.number)
+
+
 class SizeGrid(NamedTuple):
     """Pseudo-cells of each stratum."""
 
@@ -35,11 +71,17 @@ class SizeGrid(NamedTuple):
             else self._replace(counts=self.counts.take(genes, axis=2))
         )
 
+    def unit_weights(self, means: np.ndarray, dispersions: np.ndarray) -> np.ndarray:
+        """Return the weight of one unit of exposure, as strata by nodes by genes."""
+        return means[:, None] / (1 + self.sizes[:, None] * (means * dispersions)[:, None])
+
     def sums(self, means: np.ndarray, dispersions: np.ndarray) -> np.ndarray:
         """Return the score, curvature, weight and squared weight at `means`, each as strata by genes."""
         sums = node_sums(self.counts, self.exposures, self.sizes, np.ascontiguousarray(means), dispersions)
         # Far above the data the curvature is smaller than its error, and must not turn negative.
-        np.maximum(sums[1], _DEEP_TOLERANCE * sums[2], out=sums[1])
+        # An anchor may have a negative weight, which the others of its stratum make up for.
+        floor = _DEEP_TOLERANCE * sums[2]
+        np.maximum(sums[1], floor, out=sums[1], where=floor >= 0)
         return sums
 
 
@@ -49,33 +91,24 @@ def rows_by_stratum(strata: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return rows[np.argsort(strata[rows], kind="stable")]
 
 
-def tabulate(rows: Rows, sizes: np.ndarray, strata: np.ndarray) -> SizeGrid:
-    """Summarise the cells by stratum; those of stratum -1 are left out."""
-    n_strata, cells = strata.max() + 1, rows_by_stratum(strata, sizes)
-    high = np.log(sizes[cells].max())
-    low = max(np.log(sizes[cells].min()), high - np.log(_WIDEST_RANGE))
-    centre, radius = (low + high) / 2, max((high - low) / 2, 1e-3)
-    tolerance = min(_TOLERANCE, _DEEP_TOLERANCE * np.exp(low - high))
-    # The function has poles at distance pi from the real axis, which sets the rate of convergence.
-    n_nodes = NODE_STRIDE * int(np.ceil(-np.log(tolerance) / np.arcsinh(np.pi / radius) / NODE_STRIDE))
-    points = chebpts1(n_nodes)
-    inverse = np.linalg.inv(chebvander(points, n_nodes - 1))
-
-    def basis(sizes: np.ndarray) -> np.ndarray:
-        return (
-            chebvander((np.log(sizes.clip(np.exp(low), np.exp(high))) - centre) / radius, n_nodes - 1)
-            @ inverse
-        )
+def tabulate(
+    rows: Rows,
+    sizes: np.ndarray,
+    strata: np.ndarray,
+    shares: np.ndarray | None = None,
+    nodes: Nodes | None = None,
+) -> SizeGrid:
+    """Summarise the cells by stratum, or with `shares` by each of its anchors. Stratum -1 is left out."""
+    nodes = Nodes.spanning(sizes[strata >= 0]) if nodes is None else nodes
+    shares = np.ones((len(strata), 1)) if shares is None else shares
+    n_strata, n_parts = strata.max() + 1, shares.shape[1] * nodes.number // NODE_STRIDE
 
     def summarise(block: Block) -> tuple[np.ndarray]:
-        moments = np.zeros((n_strata, n_nodes // NODE_STRIDE, block.n_columns, NODE_STRIDE))
+        moments = np.zeros((n_strata, n_parts, block.n_columns, NODE_STRIDE))
         here, order = strata[block.rows], rows_by_stratum(strata[block.rows], sizes[block.rows])
-        node_moments(*block.arrays, order, here, basis(sizes[block.rows]), moments)
+        node_moments(*block.arrays, order, here, nodes.basis(sizes[block.rows], shares[block.rows]), moments)
         return (moments,)
 
     (moments,) = sum_blocks(summarise, rows, task="fitting")
-    return SizeGrid(
-        moments.transpose(0, 1, 3, 2).reshape(n_strata, n_nodes, -1).copy(),
-        group_sums(basis(sizes[cells]) * sizes[cells, None], strata[cells], n_strata),
-        np.exp(centre + radius * points),
-    )
+    counts = np.ascontiguousarray(moments.transpose(0, 1, 3, 2)).reshape(-1, nodes.number, rows.shape[1])
+    return SizeGrid(counts, nodes.exposures(sizes, strata, shares).reshape(-1, nodes.number), nodes.sizes)

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from countsplit._core.de.adjusted import each_beside_covariates
+from countsplit._core.de.anchors import find_anchors
 from countsplit._core.de.data import Estimates, HeldOut
 from countsplit._core.de.design import Design, GroupComparison
 from countsplit._core.de.guards.composition import align_groups
@@ -59,10 +61,7 @@ def compare_groups(
     if sizes is None and not centre:
         data = data.with_norm(align_groups(data.norm, codes))
     if groups.covariates:
-        results = []
-        for (matrix, cells), hypothesis in map(groups.design, groups.tested):
-            among = data.among(np.unique(codes[cells]))
-            results += fit_and_test(among, matrix, cells, [hypothesis], centre=centre)[1]
+        results = _with_covariates(data, groups, centre=centre)
     elif groups.reference is None:
         results = each_against_rest(data, codes, groups.tested)
     else:
@@ -75,6 +74,27 @@ def compare_groups(
         sides = bulk.merged(samples, bins, cells, matrix[:, -1])
         design = plan_samples(matrix, cells, samples, hypothesis)
         results[place] = across_samples(sides, design, results[place], centre=centre)
+    return results
+
+
+def _with_covariates(data: HeldOut, groups: GroupComparison, *, centre: bool) -> list[Estimates]:
+    """Test all groups at once, if they have the same cells and the covariates are discrete.
+
+    Along a steep covariate, size factors need each group's own fit: shared ones put 6.5% of null p-values
+    below 0.05, not 4.3%.
+    """
+    results: list[Estimates] = []
+    for tested in [groups.tested] if groups.reference is None else [[group] for group in groups.tested]:
+        matrix, cells = groups.design(tested[0])[0]
+        present, codes = np.unique(groups.codes[cells]), np.full(len(cells), -1)
+        codes[cells], among = np.searchsorted(present, groups.codes[cells]), data.among(present)
+        anchors = find_anchors(matrix[:, :-1], cells & (data.norm.sizes > 0))
+        if not anchors.is_discrete:
+            for (matrix, cells), hypothesis in map(groups.design, tested):
+                results += fit_and_test(among, matrix, cells, [hypothesis], centre=centre)[1]
+        else:
+            places = np.searchsorted(present, tested).tolist()
+            results += each_beside_covariates(among, codes, places, matrix[:, :-1], anchors, centre=centre)
     return results
 
 

@@ -19,7 +19,12 @@ class NotEstimatesError(ValueError):
 def why_not_estimates(block: Block) -> str | None:
     """Name a sign that fractions were not made by sharing out or correcting counts, if there is one."""
     values = block.data[block.data != 0].astype(float)
-    if len(values) < _FEWEST_TO_JUDGE or not np.isfinite(values).all() or not (values % 1).any():
+    if (
+        len(values) < _FEWEST_TO_JUDGE
+        or not np.isfinite(values).all()
+        or not (values % 1).any()
+        or not np.ptp(values)
+    ):
         return None
     if (values < 0).mean() > 0.5:
         return "it seems to be scaled"
@@ -31,7 +36,7 @@ def why_not_estimates(block: Block) -> str | None:
     ):
         return "its points seem to mark thousands"
     totals = np.add.reduceat(np.append(block.data, 0), block.indptr[:-1])[np.diff(block.indptr) > 0]
-    if len(totals) >= 10 and totals.std() < 0.002 * totals.mean() and np.ptp(values):
+    if len(totals) >= 10 and totals.std() < 0.002 * totals.mean():
         return "every cell has the same total, so it was normalised"
     # Undoing a logarithm turns a cell's values into whole multiples of the least.
     levels = (np.unique(block.data[low:high]).astype(float) for low, high in pairwise(block.indptr[:51]))

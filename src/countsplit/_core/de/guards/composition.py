@@ -9,7 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from countsplit._core.arithmetic import beyond
-from countsplit._core.de.likelihood import Likelihood
+from countsplit._core.de.anchors import Anchors
+from countsplit._core.de.data import HeldOut
+from countsplit._core.de.likelihood import fitted_sizes
 from countsplit._core.size_factors import Normalization
 from countsplit._kernels.across_genes import fit_mixture
 
@@ -91,21 +93,29 @@ def overall_errors(errors: np.ndarray, norm: Normalization, working: np.ndarray)
     return errors * np.maximum(widening, 1)[:, None]
 
 
-def sizes_given_curves(likelihood: Likelihood, fit: np.ndarray) -> np.ndarray | None:
+def sizes_given_curves(
+    data: HeldOut, design: np.ndarray, anchors: Anchors, fit: np.ndarray
+) -> np.ndarray | None:
     """Refit size factors along a continuous column, where strong effects bend them beyond any shift."""
-    return likelihood.fitted_sizes(fit)
+    return None if anchors.is_discrete else fitted_sizes(data, design, anchors, fit)
 
 
-def align_groups(norm: Normalization, groups: np.ndarray) -> Normalization:
-    """Rescale each group's size factors so that most genes do not differ from the largest group."""
+def align_groups(
+    norm: Normalization, groups: np.ndarray, expected: np.ndarray | None = None
+) -> Normalization:
+    """Rescale each group's size factors so that most genes do not differ from the largest group.
+
+    `expected` holds, as groups by genes, the factors by which covariates alone would raise the counts.
+    """
     used = groups >= 0
     exposures = np.bincount(groups[used], norm.sizes[used], len(norm.group_totals))
     n_cells = np.bincount(groups[used], norm.sizes[used] > 0, len(exposures))
     genes, reference = norm.means > 0, int(exposures.argmax())
 
     def log_means(group: int) -> tuple[np.ndarray, np.ndarray]:
-        variance = 1 / (norm.means[genes] * exposures[group]) + norm.dispersions[genes] / n_cells[group]
-        return np.log((norm.group_totals[group, genes] + 0.5) / exposures[group]), variance
+        own = exposures[group] * (1 if expected is None else np.maximum(expected[group, genes], 1e-6))
+        variance = 1 / (norm.means[genes] * own) + norm.dispersions[genes] / n_cells[group]
+        return np.log((norm.group_totals[group, genes] + 0.5) / own), variance
 
     base, base_variance = log_means(reference)
     shifts = np.zeros(len(exposures))

@@ -8,6 +8,7 @@ import numpy as np
 
 from countsplit._core.arithmetic import beyond, ratio
 from countsplit._core.de.guards import replicates
+from countsplit._core.de.newton import solve
 from countsplit._core.de.pseudobulk.fit import Fit, fit_units
 from countsplit._core.de.pseudobulk.moderation import log_posterior
 from countsplit._core.de.pseudobulk.pooling import Units
@@ -111,7 +112,10 @@ class Model:
             evidence = by_sample.sum(axis=1).clip(0)
             effects = (alternative.effects[genes] - null_effects) @ np.linalg.inv(scatter.roots).mT
             covariances = profile(scatter).covariances[..., -self.n_tested :, -self.n_tested :]
-            wald = (effects * np.linalg.solve(covariances, effects[..., None])[..., 0]).sum(axis=2)
+            flat = solve(
+                covariances.reshape(-1, self.n_tested, self.n_tested), effects.reshape(-1, self.n_tested, 1)
+            )
+            wald = (effects * flat.reshape(effects.shape)).sum(axis=2)
             near = replicates.at_most_likelihood_ratio(wald, at_fit, evidence)
             far = replicates.at_most_likelihood_ratio(wald, at_far, by_sample_far.sum(axis=1).clip(0))
             way = np.interp(np.log(TAUS / self.taus[genes, None]), (0, np.log(_FAR)), (0, 1))

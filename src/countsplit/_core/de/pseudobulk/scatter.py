@@ -13,6 +13,7 @@ from scipy.special import xlogy
 from countsplit._core.arithmetic import ratio
 from countsplit._core.de.pseudobulk.fit import centred, whitened
 from countsplit._core.de.pseudobulk.pooling import Units
+from countsplit._kernels.pseudobulk import refit_at_variances
 
 # The values of tau, on the scale of natural logs, over which results are averaged.
 TAUS = np.geomspace(1e-4, 100, 21)
@@ -117,16 +118,10 @@ def principal_directions(residuals: np.ndarray) -> np.ndarray:
 def profile(scatter: Scatter) -> Profile:
     """Refit at every tau."""
     residuals, design, df, sampling, per_tau, *_ = scatter
-    n_genes, _, n_columns = design.shape
     variances = sampling[:, None] + TAUS[:, None] * per_tau[:, None]
-    change = 1 / variances - 1
-    products = (design[..., None] * design[..., None, :]).reshape(n_genes, -1, n_columns**2)
-    information = np.eye(n_columns) + (change @ products).reshape(n_genes, -1, n_columns, n_columns)
-    score = change @ (design * residuals[..., None])
-    covariances = np.linalg.inv(information)
-    steps = np.einsum("gkij,gkj->gki", covariances, score)
-    deviance = (change @ residuals[..., None] ** 2 + np.log(variances) @ df[..., None])[..., 0]
-    deviance += np.linalg.slogdet(information)[1] - (steps * score).sum(axis=2)
+    deviance, steps, covariances = refit_at_variances(
+        *map(np.ascontiguousarray, (residuals, design, df, variances))
+    )
     return Profile(-deviance / 2, steps, covariances, variances)
 
 
