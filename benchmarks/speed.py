@@ -216,6 +216,27 @@ def survey(only):
         print(f"| {function} |", " | ".join(row), "|")
 
 
+def designs(_):
+    adata = reference()
+    cs.pp.split(adata)
+    cs.tl.pseudotime(adata)
+    adata.obs["share"] = np.random.default_rng(0).lognormal(-3, 0.5, adata.n_obs)
+    adata.obs["donor"] = pd.Categorical(np.arange(adata.n_obs) % 8)
+    markers = partial(cs.tl.rank_genes_groups, adata, "cell_type", assume_independent=True)
+    calls = {
+        "markers of 10 groups": markers,
+        "with a batch of 4 levels": partial(markers, covariates="batch"),
+        "with a numeric covariate": partial(markers, covariates="share"),
+        "with 8 donors": partial(markers, sample_key="donor"),
+        "`glm`, linear": partial(cs.tl.glm, adata, "~ train_pseudotime"),
+        "`glm`, spline of 5": partial(cs.tl.glm, adata, "~ bs(train_pseudotime, df=5)"),
+    }
+    plain = warm(markers).seconds
+    for name, call in calls.items():
+        seconds = plain if call is markers else measure(call, 2).seconds
+        print(f"| {name} | {seconds:.2f} | {seconds / plain:.1f} |", flush=True)
+
+
 def cold(_):
     with tempfile.TemporaryDirectory() as cache:
         for run in ("first process, with compilation", "later process"):
@@ -225,7 +246,7 @@ def cold(_):
 
 
 if __name__ == "__main__":
-    parts = {"peers": compare, "functions": survey, "cold": cold}
+    parts = {"peers": compare, "functions": survey, "designs": designs, "cold": cold}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", choices=parts, action="append")
     parser.add_argument("--only", nargs="*", default=[], help="words in the names of the jobs to run")
